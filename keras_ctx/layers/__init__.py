@@ -1,0 +1,25 @@
+"""The context blocks, and two baselines to compare them with."""
+
+from keras_ctx.layers._block import Block
+from keras_ctx.layers._c3 import C3
+from keras_ctx.layers._cbam import CBAM
+from keras_ctx.layers._context_aware_residual import ContextAwareResidual
+from keras_ctx.layers._mscam import MSCAM
+from keras_ctx.layers._mssam import MSSAM
+from keras_ctx.layers._squeeze_excite import SqueezeExcite
+
+BLOCKS: dict[str, type[Block]] = {
+    block.key: block for block in (C3, MSCAM, MSSAM, ContextAwareResidual, SqueezeExcite, CBAM)
+}
+"""Each block by the name that `insert_blocks` and `context=` take."""
+
+__all__ = [
+    "BLOCKS",
+    "C3",
+    "CBAM",
+    "MSCAM",
+    "MSSAM",
+    "Block",
+    "ContextAwareResidual",
+    "SqueezeExcite",
+]

@@ -1,0 +1,150 @@
+"""The cross-channel communication block."""
+
+import math
+from typing import Any
+
+import keras
+from keras import ops
+
+from keras_ctx import _checks
+from keras_ctx.layers import _messages, _resample
+from keras_ctx.layers._block import Block
+from keras_ctx.layers._tensors import Affine, Shape, Tensor, Weights, dense, mix, scaled, swap
+
+_LARGEST_SIDE = 28
+_UNKNOWN_SIDE = 14
+_STANDARD_DEVIATION = 2.0
+_NODES = 16
+_STANDARDIZED_NODES = 48
+
+
+@keras.saving.register_keras_serializable(package="keras_ctx")
+class C3(Block):
+    """Cross-channel communication (Yang et al., NeurIPS 2019).
+
+    Each channel is pooled to a grid and encoded, receives a weighted mean of the channels whose
+    mean response is near its own, and is decoded and added to the input. The weights do not
+    depend on the number of channels. Inputs may have extra leading axes, such as a detector's
+    (batch, regions, 7, 7, C).
+
+    Args:
+        reduction: The encoder and decoder narrow the grid's cells by this factor.
+        grid: An int or (height, width). `None` takes the map's own size with each side capped at
+            28, and 14 for a side unknown at build. The weights then serve any input size.
+        encoder_decoder: `False` passes messages on the pooled maps themselves.
+        message_passing: `False` decodes each channel's own code.
+        standardize: Whether to scale the channel means to a standard deviation of 2 before
+            comparing them, so that the attention cannot go uniform. Not in the paper.
+        **kwargs: `identity_start`, `data_format` and Keras's own arguments.
+    """
+
+    key = "c3"
+    _takes_leading_axes = True
+
+    def __init__(
+        self,
+        reduction: int = 8,
+        grid: int | tuple[int, int] | None = None,
+        encoder_decoder: bool = True,
+        message_passing: bool = True,
+        *,
+        standardize: bool = False,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(**kwargs)
+        self.reduction = _checks.integer("reduction", reduction)
+        self.grid: Any = None if grid is None else _checks.size("grid", grid)
+        self.encoder_decoder = _checks.flag("encoder_decoder", encoder_decoder)
+        self.message_passing = _checks.flag("message_passing", message_passing)
+        self.standardize = _checks.flag("standardize", standardize)
+        if standardize and not message_passing:
+            _checks.reject("standardize", "False when `message_passing` is False", standardize)
+
+    def build(self, input_shape: Shape) -> None:
+        sides = self._map_shape(input_shape)[:2]
+        self.grid = self.grid or tuple(min(s or _UNKNOWN_SIDE, _LARGEST_SIDE) for s in sides)
+        super().build(input_shape)
+
+    def get_config(self) -> dict[str, Any]:
+        config = {
+            "reduction": self.reduction,
+            "grid": self.grid and tuple(self.grid),
+            "encoder_decoder": self.encoder_decoder,
+            "message_passing": self.message_passing,
+            "standardize": self.standardize,
+        }
+        return {**super().get_config(), **config}
+
+    def _kernel_shapes(self, height: Any, width: Any, channels: int) -> dict[str, Shape]:
+        if not self.encoder_decoder:
+            return {}
+        cells = math.prod(self.grid)
+        hidden = max(1, cells // self.reduction)
+        return {
+            "encoder_in": (cells, hidden),
+            "encoder_out": (hidden, cells),
+            "decoder_in": (cells, hidden),
+            "decoder_out": (hidden, cells),
+        }
+
+    def _forward(self, x: Tensor, weights: Weights, gain: Tensor | None, training: bool) -> Tensor:
+        # Messages are means, so they commute with the encoder's second layer. They are passed on
+        # its narrow hidden state, and that layer merges with the decoder's first.
+        states = self._encode(x, weights)
+        if self.message_passing:
+            states = ops.cast(states, keras.backend.result_type(states.dtype, "float32"))
+            nodes = _STANDARDIZED_NODES if self.standardize else _NODES
+            states = _messages.pass_messages(self._means(states, weights), states, nodes)
+            states = ops.cast(states, x.dtype)
+        if self.encoder_decoder:
+            states = _hidden(states, weights["encoder_out"].then(weights["decoder_in"]))
+            # The bias rides in the product, which saves a pass over the full-size result.
+            kernel, bias = weights["decoder_out"].times(gain)
+            states = ops.concatenate([states, ops.ones_like(states[:, :1])], axis=1)
+            maps = _per_channel(states, ops.concatenate([kernel, bias[None]]))
+        else:
+            maps = scaled(states, gain)
+        return _resample.from_grid(maps, self.grid, ops.shape(x)[1:3])
+
+    def _encode(self, x: Tensor, weights: Weights) -> Tensor:
+        """(batch, H, W, C) to each channel's state, (batch, features, C)."""
+        maps = _resample.to_grid(x, self.grid)
+        return _hidden(maps, weights["encoder_in"]) if self.encoder_decoder else maps
+
+    def _means(self, states: Tensor, weights: Weights) -> Tensor:
+        """Return each channel's mean code, up to a constant that cancels: (batch, 1, C)."""
+        if self.encoder_decoder:
+            readout = ops.cast(weights["encoder_out"].kernel, states.dtype)
+            means = ops.sum(states * ops.mean(readout, 1, keepdims=True), axis=1, keepdims=True)
+        else:
+            means = ops.mean(states, axis=1, keepdims=True)
+        if not self.standardize:
+            return means
+        centred = means - ops.mean(means, axis=2, keepdims=True)
+        variance = ops.mean(ops.square(centred), axis=2, keepdims=True)
+        return centred * (_STANDARD_DEVIATION * ops.rsqrt(variance + 1e-8))
+
+    def _view(self, x: Tensor, weights: Weights) -> dict[str, Tensor]:
+        means = self._means(ops.cast(self._encode(x, weights), "float32"), weights)
+        attention = _messages.attention(means)
+        if not self.message_passing:
+            attention = ops.zeros_like(attention) + ops.eye(x.shape[-1])
+        spread = ops.max(means, axis=(1, 2)) - ops.min(means, axis=(1, 2))
+        return {"attention": attention, "means": means[:, 0], "spread": spread}
+
+    def _uses(self, kernel: str, pixels: int, channels: int) -> int:
+        return channels
+
+    def _parameter_free_multiply_adds(self, channels: int) -> int:
+        return int(channels**2 * math.prod(self.grid) * self.message_passing)
+
+
+def _hidden(x: Tensor, layer: Affine) -> Tensor:
+    return ops.relu(_per_channel(x, layer.kernel) + layer.bias[:, None])
+
+
+def _per_channel(x: Tensor, kernel: Tensor) -> Tensor:
+    """Apply an (in, out) kernel to each channel of (batch, in, C)."""
+    if x.shape[2] < 2 * min(kernel.shape):  # per-sample products would be too narrow
+        return swap(dense(swap(x), kernel))
+    return mix(ops.transpose(kernel), x)

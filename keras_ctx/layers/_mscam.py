@@ -1,0 +1,106 @@
+"""The multi-scale channel attention module."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import keras
+from keras import ops
+
+from keras_ctx import _checks
+from keras_ctx.layers import _resample
+from keras_ctx.layers._multi_scale import MultiScaleBlock
+from keras_ctx.layers._squeeze_excite import excitation, excitation_shapes
+from keras_ctx.layers._tensors import Shape, Tensor, Weights, dense, is_static, scaled
+
+
+@keras.saving.register_keras_serializable(package="keras_ctx")
+class MSCAM(MultiScaleBlock):
+    """Multi-scale channel attention (Bai and Chen, Context-Aware Residual Module).
+
+    Squeeze-and-excitation runs on the map and on pooled copies of it. A 1x1 convolution fuses
+    the results, which are added to the input.
+
+    Args:
+        reduction: Each excitation has `max(1, C // reduction)` hidden units.
+        grids: The side of each pooled copy.
+        width: Below 1, the branch runs on that fraction of the channels, between 1x1 projections.
+        **kwargs: `identity_start`, `data_format` and Keras's own arguments.
+    """
+
+    key = "mscam"
+
+    def __init__(
+        self, reduction: int = 16, grids: Sequence[int] = (2, 4), width: float = 1.0, **kwargs: Any
+    ) -> None:
+        super().__init__(width, **kwargs)
+        self.reduction = _checks.integer("reduction", reduction)
+        self.grids = _checks.integers("grids", grids)
+
+    def get_config(self) -> dict[str, Any]:
+        return {**super().get_config(), "reduction": self.reduction, "grids": tuple(self.grids)}
+
+    def _branch_shapes(self, channels: int) -> dict[str, Shape]:
+        return mscam_shapes(channels, self.reduction, self.grids)
+
+    def _branch(self, u: Tensor, weights: Weights, gain: Tensor | None, training: bool) -> Tensor:
+        return mscam(u, weights, self.grids, gain)
+
+    def _branch_view(self, u: Tensor, weights: Weights) -> dict[str, Tensor]:
+        return {"channel_weights": channel_weights(u, weights, self.grids)}
+
+
+def mscam_shapes(channels: int, reduction: int, grids: Sequence[int]) -> dict[str, Shape]:
+    shapes: dict[str, Shape] = {}
+    for level in range(1 + len(grids)):
+        shapes |= excitation_shapes(channels, reduction, f"level{level}_")
+    return {**shapes, "fuse": ((1 + len(grids)) * channels, channels)}
+
+
+def channel_weights(x: Tensor, weights: Weights, grids: Sequence[int]) -> Tensor:
+    """Return (batch, levels, C), the full-size level first."""
+    return ops.concatenate(_excite(x, weights, grids)[1], axis=1)
+
+
+def mscam(x: Tensor, weights: Weights, grids: Sequence[int], gain: Tensor | None) -> Tensor:
+    """Return the branch times `gain`.
+
+    The 1x1 convolution commutes with resizing, so each level meets its slice of the kernel at
+    whichever size is smaller, and the levels are never concatenated.
+    """
+    batch, height, width, channels = ops.shape(x)
+    pixels = height * width if is_static(height) and is_static(width) else None
+    pooled, scales = _excite(x, weights, grids)
+    scales = [scaled(scale, gain) for scale in scales]
+    kernels = ops.split(weights["fuse"].kernel, len(scales), axis=0)
+
+    if pixels is not None and pixels > channels:  # then the kernel is smaller than the map
+        per_sample = ops.transpose(scales[0], (0, 2, 1)) * kernels[0]
+        total = ops.matmul(ops.reshape(x, (batch, pixels, channels)), per_sample)
+        total = ops.reshape(total, ops.shape(x))
+    else:
+        total = dense(x * scales[0][:, None], kernels[0])
+
+    coarse_grids, coarse = [], []
+    for grid, level, scale, kernel in zip(grids, pooled, scales[1:], kernels[1:], strict=True):
+        if pixels is None or grid**2 < pixels:
+            coarse_grids.append(grid)
+            coarse.append(dense(level * scale, kernel))
+        else:
+            total += dense(
+                _resample.from_grid(level * scale, (grid, grid), (height, width)), kernel
+            )
+    bias = scaled(weights["fuse"].bias, gain)
+    if not coarse:
+        return total + bias
+    coarse[0] += bias  # resizing keeps a constant
+    return total + _resample.from_pyramid(coarse, tuple(coarse_grids), (height, width))
+
+
+def _excite(x: Tensor, weights: Weights, grids: Sequence[int]) -> tuple[list[Tensor], list[Tensor]]:
+    """Return the pooled levels, and the (batch, 1, C) weights of the map and of each level."""
+    levels = _resample.to_pyramid(x, (1, *grids))
+    scales = [
+        ops.sigmoid(excitation(ops.mean(level, axis=1), weights, f"level{index}_"))[:, None]
+        for index, level in enumerate(levels)
+    ]
+    return levels[1:], scales

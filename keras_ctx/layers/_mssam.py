@@ -1,0 +1,87 @@
+"""The multi-scale spatial aware module."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import keras
+from keras import ops
+
+from keras_ctx import _checks
+from keras_ctx.layers import _winograd
+from keras_ctx.layers._multi_scale import MultiScaleBlock
+from keras_ctx.layers._tensors import Shape, Tensor, Weights, is_static, scaled
+
+
+@keras.saving.register_keras_serializable(package="keras_ctx")
+class MSSAM(MultiScaleBlock):
+    """Multi-scale spatial awareness (Bai and Chen, Context-Aware Residual Module).
+
+    Two stages of parallel dilated 3x3 convolutions give a mask. The masked input is added to the
+    input. At full width the block has 41 C^2 weights.
+
+    Args:
+        dilation_rates: The rate of each parallel convolution.
+        width: Below 1, the branch runs on that fraction of the channels, between 1x1 projections.
+        **kwargs: `identity_start`, `data_format` and Keras's own arguments.
+    """
+
+    key = "mssam"
+
+    def __init__(
+        self, dilation_rates: Sequence[int] = (1, 2), width: float = 1.0, **kwargs: Any
+    ) -> None:
+        super().__init__(width, **kwargs)
+        self.dilation_rates = _checks.integers("dilation_rates", dilation_rates)
+
+    def get_config(self) -> dict[str, Any]:
+        return {**super().get_config(), "dilation_rates": tuple(self.dilation_rates)}
+
+    def _branch_shapes(self, channels: int) -> dict[str, Shape]:
+        return mssam_shapes(channels, self.dilation_rates)
+
+    def _branch(self, u: Tensor, weights: Weights, gain: Tensor | None, training: bool) -> Tensor:
+        return u * scaled(mask(u, weights, self.dilation_rates, training), gain)
+
+    def _branch_view(self, u: Tensor, weights: Weights) -> dict[str, Tensor]:
+        return {"mask": mask(u, weights, self.dilation_rates)}
+
+
+def mssam_shapes(channels: int, rates: Sequence[int]) -> dict[str, Shape]:
+    shapes: dict[str, Shape] = {}
+    for stage in ("ccb1", "ccb2"):
+        shapes |= {f"{stage}_path{i}": (3, 3, channels, channels) for i in range(len(rates))}
+        shapes[f"{stage}_fuse"] = (len(rates) * channels, channels)
+    return {**shapes, "mask": (channels, channels)}
+
+
+def mask(u: Tensor, weights: Weights, rates: Sequence[int], training: bool = False) -> Tensor:
+    """Return the mask for (batch, H, W, C), of the same shape and in 0-1."""
+    batch, height, width, channels = ops.shape(u)
+    tiles = _winograd.choose_tiles(u, rates, training)
+
+    def paths(x: Tensor, stage: str) -> Tensor:
+        x = _winograd.pad(x) if tiles else x
+        outputs = []
+        for index, rate in enumerate(rates):
+            kernel, bias = weights[f"{stage}_path{index}"]
+            if tiles:
+                y = _winograd.convolve(x, kernel, (height, width), rate, tiles[index])
+            else:
+                y = ops.conv(x, kernel, 1, "same", "channels_last", dilation_rate=rate)
+            outputs.append(ops.relu(y + bias))
+        return ops.concatenate(outputs, axis=-1)
+
+    if tiles:
+        u = ops.transpose(ops.reshape(u, (batch, height * width, channels)), (1, 0, 2))
+    features = paths(weights["ccb1_fuse"](paths(u, "ccb1")), "ccb2")
+    sizes = (batch, height, width)
+    known = all(map(is_static, sizes))
+    many_pixels = math.prod(sizes) > len(rates) * channels if known else training
+    if many_pixels:
+        logits = weights["ccb2_fuse"].then(weights["mask"])(features)
+    else:  # on few pixels, merging the two kernels costs more than applying both
+        logits = weights["mask"](weights["ccb2_fuse"](features))
+    if tiles:
+        logits = ops.reshape(ops.transpose(logits, (1, 0, 2)), (batch, height, width, channels))
+    return ops.sigmoid(logits)

@@ -1,0 +1,68 @@
+"""Tensor functions that several blocks share."""
+
+from typing import Any, NamedTuple, TypeAlias, TypeGuard
+
+import numpy as np
+from keras import ops
+
+Tensor: TypeAlias = Any
+"""A tensor of whichever backend Keras runs on."""
+
+Size: TypeAlias = Any
+"""The length of an axis: an int where it is known, and a backend scalar where it is not."""
+
+Shape: TypeAlias = tuple[Any, ...]
+
+
+class Affine(NamedTuple):
+    """A kernel and its bias. Calling it applies both to the last axis."""
+
+    kernel: Tensor
+    bias: Tensor
+
+    def __call__(self, x: Tensor) -> Tensor:
+        return dense(x, self.kernel) + self.bias
+
+    def then(self, other: "Affine") -> "Affine":
+        """Return the one map that does this one and then `other`."""
+        return Affine(ops.matmul(self.kernel, other.kernel), other(self.bias[None])[0])
+
+    def times(self, gain: Tensor | None) -> "Affine":
+        return Affine(scaled(self.kernel, gain), scaled(self.bias, gain))
+
+
+Weights: TypeAlias = dict[str, Affine]
+
+
+def is_static(size: Size) -> TypeGuard[int]:
+    return isinstance(size, int)
+
+
+def constant(values: np.ndarray | Tensor, like: Tensor) -> Tensor:
+    if isinstance(values, np.ndarray):
+        values = ops.convert_to_tensor(values, "float32")
+    return ops.cast(values, like.dtype)
+
+
+def scaled(x: Tensor, gain: Tensor | None) -> Tensor:
+    """Multiply in the gate's own precision: its gradient sums over all of x."""
+    return x if gain is None else ops.cast(ops.cast(x, gain.dtype) * gain, x.dtype)
+
+
+def swap(x: Tensor) -> Tensor:
+    """(batch, a, b) to (batch, b, a)."""
+    return ops.transpose(x, (0, 2, 1))
+
+
+def dense(x: Tensor, kernel: Tensor) -> Tensor:
+    """(..., in) times (in, out), as one flat matrix product."""
+    if len(x.shape) == 2:
+        return ops.matmul(x, kernel)
+    flat = ops.matmul(ops.reshape(x, (-1, kernel.shape[0])), kernel)
+    return ops.reshape(flat, (*ops.shape(x)[:-1], kernel.shape[1]))
+
+
+def mix(matrix: Tensor, x: Tensor) -> Tensor:
+    """(out, in) times (batch, in, C): a linear map over pixels that leaves x in its layout."""
+    # Without the explicit batch axis, JAX and PyTorch transpose x and the result.
+    return ops.matmul(ops.broadcast_to(matrix, (ops.shape(x)[0], *ops.shape(matrix))), x)
