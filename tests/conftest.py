@@ -1,11 +1,12 @@
 import os
+from pathlib import Path
 
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "2")
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 os.environ["NO_GCE_CHECK"] = "true"
 
-import keras  # noqa: E402
-import pytest  # noqa: E402
+import keras
+import pytest
 
 
 @pytest.fixture(autouse=True)
@@ -14,3 +15,11 @@ def fresh_keras():
     yield
     keras.config.set_dtype_policy("float32")
     keras.config.set_image_data_format("channels_last")
+
+
+@pytest.fixture
+def shared_data():
+    """The folder of real data sets that some tests use. See docs/architecture.md."""
+    if "KERAS_CTX_TEST_DATA" not in os.environ:
+        pytest.skip("KERAS_CTX_TEST_DATA is not set")
+    return Path(os.environ["KERAS_CTX_TEST_DATA"])

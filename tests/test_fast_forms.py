@@ -64,7 +64,6 @@ def test_c3_keeps_its_resolved_grid(shape, grid):
 
 @pytest.mark.skipif(BACKEND != "jax", reason="reads XLA's memory plan through JAX")
 def test_c3_memory_is_linear_in_channels():
-    import jax
 
     def planned_bytes(channels):
         block, x = layers.C3(), np.zeros((2, 7, 7, channels), "float32")

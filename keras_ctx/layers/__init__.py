@@ -1,11 +1,13 @@
-"""The context blocks, and two baselines to compare them with."""
+"""The context blocks, two baselines to compare them with, and two helpers that models hold."""
 
 from keras_ctx.layers._block import Block
 from keras_ctx.layers._c3 import C3
 from keras_ctx.layers._cbam import CBAM
 from keras_ctx.layers._context_aware_residual import ContextAwareResidual
+from keras_ctx.layers._metadata import Metadata
 from keras_ctx.layers._mscam import MSCAM
 from keras_ctx.layers._mssam import MSSAM
+from keras_ctx.layers._resize_like import ResizeLike
 from keras_ctx.layers._squeeze_excite import SqueezeExcite
 
 BLOCKS: dict[str, type[Block]] = {
@@ -21,5 +23,7 @@ __all__ = [
     "MSSAM",
     "Block",
     "ContextAwareResidual",
+    "Metadata",
+    "ResizeLike",
     "SqueezeExcite",
 ]

@@ -1,0 +1,68 @@
+"""The arguments that the programs share. Import it first: it sets TensorFlow's options."""
+
+import argparse
+import os
+import platform
+import sys
+from collections.abc import Callable
+
+os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
+if platform.machine() == "x86_64":  # TensorFlow leaves its faster kernels off on some such CPUs
+    os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")
+
+from keras_ctx import applications, data, recipes  # noqa: E402
+
+# Sized so that a first run on the packaged sample ends within two minutes on two cores.
+_SAMPLE_RECIPE = {"epochs": 2, "batch_size": 32}
+
+
+def training_parser(description: str | None) -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(description=description)
+    add = parser.add_argument
+    add(
+        "--data",
+        default="sample",
+        help="a folder, an .npz file or a TFDS name (default: the sample)",
+    )
+    add("--image-size", type=int, help="the side that images are scaled and cropped to")
+    add("--skip-unreadable", action="store_true", help="leave out damaged images")
+    add("--model", default="resnet20", choices=applications.CLASSIFIERS)
+    add("--weights", help="'imagenet' or a file (default: imagenet to fine-tune, else none)")
+    add("--recipe", default="fast", choices=recipes.RECIPES)
+    add("--epochs", type=int)
+    add("--batch-size", type=int)
+    add("--learning-rate", type=float)
+    add("--precision", help="float32, mixed_bfloat16 or mixed_float16 (default: the fastest)")
+    return parser
+
+
+def dataset(options: argparse.Namespace) -> data.Dataset:
+    return data.load(options.data, options.image_size, skip_unreadable=options.skip_unreadable)
+
+
+def recipe(options: argparse.Namespace) -> recipes.Recipe:
+    given = {name: getattr(options, name) for name in ("epochs", "batch_size", "learning_rate")}
+    changes = {name: value for name, value in given.items() if value is not None}
+    is_first_run = (options.data, options.recipe) == ("sample", "fast")
+    return recipes.get(options.recipe, **(_SAMPLE_RECIPE | changes if is_first_run else changes))
+
+
+def weights(options: argparse.Namespace) -> str | None:
+    return (
+        str(options.weights or "imagenet")
+        if options.weights or options.recipe == "finetune"
+        else None
+    )
+
+
+def verbosity() -> int:
+    """A progress bar on a terminal, and a line for each epoch in a log."""
+    return 1 if sys.stdout.isatty() else 2
+
+
+def run(main: Callable[[], None]) -> None:
+    """Report a mistake in the input as a message, without a traceback."""
+    try:
+        main()
+    except (ValueError, OSError, FloatingPointError) as error:
+        sys.exit(f"error: {error}")

@@ -1,0 +1,181 @@
+"""Reading the graph of a Functional or Sequential model, nested models included.
+
+This is the one module that touches Keras's private graph attributes.
+"""
+
+import collections
+import dataclasses
+import functools
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import keras
+
+Place = tuple[int, int]
+"""An operation within one model, as the `id` of each. Both can be shared elsewhere."""
+
+
+@dataclasses.dataclass(eq=False)
+class Call:
+    """One call of a layer or operation, seen from the outermost model."""
+
+    operation: keras.Operation
+    place: Place
+    path: str  # the names of the nested models around it, then its own, joined by "/"
+    parents: list["Call"] = dataclasses.field(repr=False)
+    output: Any
+
+    @property
+    def shape(self) -> tuple[Any, ...]:
+        """The shape of the output, or () if there are several."""
+        return tuple(getattr(self.output, "shape", ()))
+
+
+def has_graph(layer: keras.Operation) -> bool:
+    """Whether `layer` is a built model that does nothing but run its layers' graph."""
+    if not isinstance(layer, keras.Model) or not isinstance(_function(layer), keras.Function):
+        return False
+    methods = type(layer).call, type(layer).train_step
+    return all(method.__module__.startswith("keras.") for method in methods)
+
+
+def require_graph(model: Any) -> None:
+    if isinstance(model, keras.Sequential) and not model.built:
+        raise ValueError(
+            f"Expected a built model. Received the Sequential model {model.name!r} with no input "
+            "shape: start it with `keras.Input(shape)`."
+        )
+    if not has_graph(model):
+        kind = "the subclassed model" if isinstance(model, keras.Model) else "an object of type"
+        raise ValueError(
+            "Expected a Functional or Sequential model, whose graph can be read. "
+            f"Received {kind} {type(model).__name__}."
+        )
+
+
+def inputs_of(model: keras.Model) -> Any:
+    """Return the model's symbolic inputs, in the structure that it takes them."""
+    return _function(model)._inputs_struct
+
+
+def outputs_of(model: keras.Model) -> Any:
+    return _function(model)._outputs_struct
+
+
+def source_of(tensor: keras.KerasTensor) -> keras.Operation:
+    return tensor._keras_history.operation
+
+
+def source_inputs(tensor: keras.KerasTensor) -> Any:
+    """Return the `keras.Input`, or the list of them, that `tensor` is computed from."""
+    inputs = keras.utils.get_source_inputs(tensor)
+    return inputs[0] if len(inputs) == 1 else inputs
+
+
+def all_layers(layer: keras.Layer) -> list[keras.Layer]:
+    """Return `layer` and every layer inside it, at any depth."""
+    return list(layer._flatten_layers())
+
+
+def parts_of(layer: keras.Layer) -> list[keras.Operation]:
+    """Return the layers and operations directly inside `layer`."""
+    if has_graph(layer):
+        return list(_function(layer).operations)
+    return list(layer._flatten_layers(include_self=False, recursive=False))
+
+
+def data_format(model: keras.Model) -> str:
+    """Return the layout of the model's first layer that has one."""
+    formats = (getattr(layer, "data_format", None) for layer in all_layers(model))
+    return str(next(filter(None, formats), keras.config.image_data_format()))
+
+
+def times_called(model: keras.Model) -> collections.Counter[Place]:
+    """Count the calls of each operation within the graph of the model that holds it."""
+    holders = filter(has_graph, all_layers(model))
+    return collections.Counter((id(m), id(node.operation)) for m in holders for node in _nodes(m))
+
+
+def replay(model: keras.Model, inputs: Any, call: Callable[..., Any]) -> Any:
+    """Run one level of the graph, through `call(operation, *args, **kwargs)`.
+
+    Input layers are called too, with the value that they stand for.
+    """
+    values = {
+        id(symbol): call(source_of(symbol), value)
+        for symbol, value in zip(
+            keras.tree.flatten(inputs_of(model)), keras.tree.flatten(inputs), strict=True
+        )
+    }
+    for node in _nodes(model):
+        args, kwargs = node.arguments.fill_in(values)
+        outputs = keras.tree.flatten(call(node.operation, *args, **kwargs))
+        values.update(zip(map(id, node.outputs), outputs, strict=True))
+    return keras.tree.map_structure(lambda symbol: values[id(symbol)], outputs_of(model))
+
+
+def trace(
+    model: keras.Model, input_shapes: Callable[[Any], Any] = tuple
+) -> tuple[list[Call], list[Call]]:
+    """Return every call in the order it runs, nested ones included, and the calls that end it.
+
+    Only shapes are computed, and the model is left untouched. `input_shapes` maps each declared
+    input shape to the one to trace with.
+    """
+    require_graph(model)
+    calls: list[Call] = []
+    makers: dict[int, Call] = {}
+
+    def makers_of(tensors: Any) -> list[Call]:
+        return [makers[id(t)] for t in keras.tree.flatten(tensors) if id(t) in makers]
+
+    def call(holder: keras.Model, prefix: str, operation: Any, /, *args: Any, **kwargs: Any) -> Any:
+        path, sources = prefix + operation.name, (args, kwargs)
+        if isinstance(operation, keras.layers.InputLayer):
+            output = args[0]
+        elif has_graph(operation):
+            inner = functools.partial(call, operation, f"{path}/")
+            sources = output = replay(operation, args[0] if args else kwargs["inputs"], inner)
+            output = output[0] if isinstance(output, list) and len(output) == 1 else output
+        else:
+            output = operation.compute_output_spec(*args, **kwargs)
+        # Fresh symbols, because an operation may hand back its own input.
+        output = keras.tree.map_structure(
+            lambda t: t if t is None else keras.KerasTensor(t.shape, t.dtype), output
+        )
+        calls.append(Call(operation, (id(holder), id(operation)), path, makers_of(sources), output))
+        makers.update({id(t): calls[-1] for t in keras.tree.flatten(output) if t is not None})
+        return output
+
+    inputs = keras.tree.map_structure(
+        lambda x: keras.KerasTensor(input_shapes(x.shape), x.dtype), inputs_of(model)
+    )
+    outputs = replay(model, inputs, functools.partial(call, model, ""))
+    return calls, makers_of(outputs)
+
+
+def last_calls(model: keras.Model, passes: Callable[[Call], bool]) -> list[Call]:
+    """Walk back from the outputs, on through each call that `passes`, and return those reached."""
+    found: dict[Call, None] = {}
+    pending = trace(model)[1]
+    while pending:
+        call = pending.pop()
+        if call not in found:
+            found[call] = None
+            if has_graph(call.operation) or passes(call):
+                pending += call.parents
+    return list(found)
+
+
+def has_weights(call: Call) -> bool:
+    return bool(getattr(call.operation, "weights", None))
+
+
+def _function(model: keras.Model) -> Any:
+    return model._functional if isinstance(model, keras.Sequential) else model
+
+
+def _nodes(model: keras.Model) -> Iterator[Any]:
+    by_depth = _function(model)._nodes_by_depth
+    for depth in sorted(by_depth, reverse=True):
+        yield from (node for node in by_depth[depth] if not node.is_input)

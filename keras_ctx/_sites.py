@@ -1,0 +1,161 @@
+"""Finding places in a model: by name, and the last feature map of each resolution."""
+
+import collections
+import math
+from typing import Any
+
+import keras
+from keras import layers
+
+from keras_ctx import _checks, _graph
+from keras_ctx._graph import Call
+
+_PROBE_SIDE = 512  # stands in for an unknown height or width
+_BORDERS = (layers.ZeroPadding2D, layers.Cropping2D)
+_PREDICTING = {"linear", "softmax", "sigmoid", "log_softmax"}
+
+
+def named(calls: list[Call], name: str) -> Call:
+    """Return the one call that a layer name, or a path such as "backbone/conv1", refers to."""
+    if name.startswith("/"):
+        matches = [call for call in calls if f"/{call.path}" == name]
+    else:
+        matches = [call for call in calls if f"/{call.path}".endswith(f"/{name}")]
+    if not matches:
+        raise ValueError(_missing(calls, name))
+    if len({call.place for call in matches}) > 1:
+        paths = ", ".join(dict.fromkeys(repr("/" + call.path) for call in matches))
+        raise ValueError(f"The name {name!r} is ambiguous. Use one of the paths {paths}.")
+    return matches[0]
+
+
+def shortest_name(calls: list[Call], call: Call) -> str:
+    """Return the name by which `named` finds `call`."""
+    alike = {other.place for other in calls if other.operation.name == call.operation.name}
+    return str(call.operation.name) if len(alike) == 1 else "/" + call.path
+
+
+def data_format(call: Call, calls: list[Call]) -> str:
+    """Return the layout of a call's output: that of the nearest layer before it to have one."""
+    while True:
+        order = tuple(getattr(call.operation, "dims", None) or ())
+        if order in ((2, 3, 1), (3, 1, 2)):  # a Permute between the two layouts
+            return "channels_last" if order == (2, 3, 1) else "channels_first"
+        if getattr(call.operation, "data_format", None):
+            return str(call.operation.data_format)
+        if not call.parents:
+            formats = (getattr(other.operation, "data_format", None) for other in calls)
+            return str(next(filter(None, formats), keras.config.image_data_format()))
+        call = call.parents[0]
+
+
+def resolution_ends(model: keras.Model) -> list[Call]:
+    """Return the last feature map of each resolution on the main path, in the order they run."""
+    calls, outputs = _graph.trace(model, lambda s: (s[0], *(n or _PROBE_SIDE for n in s[1:])))
+    levels, flow, predictions = _levels(calls), _flow(calls, outputs), _predictions(outputs)
+    by_level = collections.defaultdict(list)
+    for call, level in levels.items():
+        passes_through = isinstance(call.operation, (*_BORDERS, layers.InputLayer))
+        if not passes_through and not _graph.has_graph(call.operation):
+            by_level[level].append(call)
+
+    ends: list[Call] = []
+    for maps in by_level.values():
+        # A residual branch carries half the flow of the path that it leaves, so it drops out.
+        strongest = max(flow[call] for call in maps)
+        main = {call for call in maps if flow[call] > 0.501 * strongest}
+        main = main - predictions or (main if len(by_level) == 1 else set())
+        ends += main - _ancestors(main)
+    return list({call.place: call for call in calls if call in ends}.values())
+
+
+def _missing(calls: list[Call], name: str) -> str:
+    for call in calls:
+        holder = call.operation
+        is_opaque = isinstance(holder, keras.Layer) and not _graph.has_graph(holder)
+        if is_opaque and any(part.name == name for part in _graph.all_layers(holder)):
+            return (
+                f"The layer {name!r} is inside {call.path!r}, a subclassed {type(holder).__name__} "
+                "whose graph cannot be read."
+            )
+    known = dict.fromkeys(call.path if "/" in name else call.operation.name for call in calls)
+    return f"The model has no layer named {name!r}.{_checks.suggestion(name, known)}"
+
+
+def _levels(calls: list[Call]) -> dict[Call, int]:
+    """Return how many times each feature map has been halved. Borders do not count."""
+    sizes: dict[Call, Any] = {}
+    halvings: dict[Call, int] = {}
+    learned: set[Call] = set()
+    for call in calls:
+        if _has_kernel(call.operation) or not learned.isdisjoint(call.parents):
+            learned.add(call)
+        if len(call.shape) != 4 or "float" not in call.output.dtype:
+            continue
+        last = data_format(call, calls) == "channels_last"
+        sides = call.shape[1:3] if last else call.shape[2:]
+        if None in sides or min(sides) == 1:
+            continue
+        sizes[call] = math.prod(sides)
+        parent = max((p for p in call.parents if p in sizes), key=sizes.__getitem__, default=None)
+        if parent is None:
+            halvings[call] = 0
+            continue
+        halvings[call] = halvings[parent] + _halves(call.operation, sizes[parent] / sizes[call])
+    return {call: level for call, level in halvings.items() if call in learned}
+
+
+def _halves(operation: keras.Operation, area_ratio: float) -> int:
+    """Return how many times an operation halves a map: negative if it enlarges it."""
+    if isinstance(operation, _BORDERS) or area_ratio == 1:
+        return 0
+    if strides := getattr(operation, "strides", None):
+        steps = math.ceil(math.log2(max(keras.tree.flatten(strides))))
+    else:
+        steps = max(1, round(abs(math.log(area_ratio, 4))))
+    return steps if area_ratio > 1 else -steps
+
+
+def _has_kernel(operation: keras.Operation) -> bool:
+    return any(len(weight.shape) > 1 for weight in getattr(operation, "weights", ()))
+
+
+def _flow(calls: list[Call], outputs: list[Call]) -> dict[Call, float]:
+    """Send one unit back from each output, split evenly at each merge."""
+    flow: dict[Call, float] = collections.defaultdict(float, dict.fromkeys(outputs, 1.0))
+    for call in reversed(calls):
+        for parent in call.parents:
+            flow[parent] += flow[call] / len(call.parents)
+    return flow
+
+
+def _predictions(outputs: list[Call]) -> set[Call]:
+    """Return the calls that hold class scores: a last convolution and what follows it."""
+    verdicts: dict[Call, bool] = {}
+
+    def predicts(call: Call) -> bool:
+        if call not in verdicts:
+            operation = call.operation
+            activation = getattr(getattr(operation, "activation", None), "__name__", "linear")
+            if activation not in _PREDICTING or "relu" in type(operation).__name__.lower():
+                verdicts[call] = False
+            elif getattr(operation, "weights", None) and not _graph.has_graph(operation):
+                verdicts[call] = hasattr(operation, "filters")
+            else:
+                verdicts[call] = bool(call.parents) and all(list(map(predicts, call.parents)))
+        return verdicts[call]
+
+    for output in outputs:
+        predicts(output)
+    return {call for call, verdict in verdicts.items() if verdict}
+
+
+def _ancestors(calls: set[Call]) -> set[Call]:
+    found: set[Call] = set()
+    pending = [parent for call in calls for parent in call.parents]
+    while pending:
+        call = pending.pop()
+        if call not in found:
+            found.add(call)
+            pending += call.parents
+    return found

@@ -1,0 +1,143 @@
+"""Looking inside any Keras model while it runs: nested, reloaded or subclassed."""
+
+import contextlib
+import functools
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import keras
+import numpy as np
+from keras import ops
+
+from keras_ctx import _checks, _graph
+from keras_ctx.layers._tensors import Tensor
+
+Tap = Callable[..., Any]
+"""Called as `tap(operation, call, *args, **kwargs)` in place of each `call(*args, **kwargs)`."""
+
+
+def operations(model: keras.Model) -> dict[keras.Operation, str]:
+    """Return each layer and operation inside `model` with its name, or its path if names repeat."""
+    paths: dict[keras.Operation, str] = {}
+
+    def collect(holder: keras.Layer, prefix: str) -> None:
+        for part in _graph.parts_of(holder):
+            if part not in paths and not isinstance(part, keras.layers.InputLayer):
+                paths[part] = prefix + part.name
+                if isinstance(part, keras.Layer):
+                    collect(part, f"{paths[part]}/")
+
+    collect(model, "")
+    names = [operation.name for operation in paths]
+    return {op: op.name if names.count(op.name) == 1 else path for op, path in paths.items()}
+
+
+def find(model: keras.Model, name: str) -> keras.Operation:
+    names = operations(model)
+    matches = [
+        op
+        for op, known in names.items()
+        if name.lstrip("/") in (known, op.name) or name.endswith(f"/{known}")
+    ]
+    exact = [op for op in matches if names[op] == name.lstrip("/")]
+    if len(exact or matches) == 1:
+        return (exact or matches)[0]
+    if matches:
+        raise ValueError(
+            f"The name {name!r} is ambiguous. Use one of {[names[op] for op in matches]}."
+        )
+    raise ValueError(
+        f"The model has no layer named {name!r}.{_checks.suggestion(name, names.values())}"
+    )
+
+
+def run(model: keras.Model, inputs: Any, tap: Tap) -> Any:
+    """Call `model` in inference mode, with `tap` around every layer inside it."""
+    with contextlib.ExitStack() as stack:
+        for operation in operations(model):
+            stack.enter_context(_tapped(operation, tap))
+        return model(inputs, training=False)
+
+
+def shapes(model: keras.Model, inputs: Any) -> list[tuple[keras.Operation, Any, Any]]:
+    """Return each call as (operation, shape of its first input, shape of its output), in order."""
+    calls = []
+
+    def tap(operation: keras.Operation, call: Any, *args: Any, **kwargs: Any) -> Any:
+        output = call(*args, **kwargs)
+        pair = first_tensor((args, kwargs)), output
+        calls.append((operation, *(tuple(getattr(tensor, "shape", ())) for tensor in pair)))
+        return output
+
+    first = keras.tree.map_structure(lambda x: x[:1], as_batch(inputs))
+    if keras.backend.backend() == "jax":
+        import jax
+
+        jax.eval_shape(lambda x: run(model, x, tap), first)
+    else:
+        run(model, first, tap)
+    return calls
+
+
+def in_batches(
+    model: keras.Model, measure: Callable[[Any], Any], inputs: Any, batch_size: int
+) -> Any:
+    """Apply a function of tensors to `inputs` a batch at a time, and join the results as arrays."""
+    _checks.integer("batch_size", batch_size)
+
+    class Probe(keras.Model):
+        def call(self, batch: Any) -> Any:
+            return measure(batch)
+
+    probe = Probe(dtype="float32")
+    probe.model, probe.built = model, True  # so that JAX takes the weights as arguments
+    probe.run_eagerly = (
+        keras.backend.backend() != "jax"
+    )  # elsewhere tracing costs more than it saves
+    probe.jit_compile = not probe.run_eagerly
+    count = len(keras.tree.flatten(inputs)[0])
+    results = [
+        probe.predict_on_batch(
+            keras.tree.map_structure(lambda x, i=i: x[i : i + batch_size], inputs)
+        )
+        for i in range(0, count, batch_size)
+    ]
+    return keras.tree.map_structure(lambda *parts: np.concatenate(parts), *results)
+
+
+def as_batch(images: Any) -> Any:
+    """Return the model's inputs as arrays, having checked that they hold a batch."""
+    is_list_of_images = isinstance(images, list) and all(np.ndim(image) == 3 for image in images)
+    arrays = (
+        np.array(images)
+        if is_list_of_images
+        else keras.tree.map_structure(ops.convert_to_numpy, images)
+    )
+    found = [array.shape for array in keras.tree.flatten(arrays)]
+    if not any(len(shape) >= 4 and shape[0] for shape in found):
+        raise ValueError(
+            f"Expected `images` to be a batch, (count, height, width, channels). Received: {found}"
+        )
+    return keras.tree.map_structure(lambda x: x.astype("float32") if x.ndim >= 4 else x, arrays)
+
+
+def first_tensor(arguments: Any) -> Tensor:
+    return next((x for x in keras.tree.flatten(arguments) if ops.is_tensor(x)), None)
+
+
+def channels_last(x: Tensor, data_format: str) -> Tensor:
+    """Return maps as float32 (..., H, W, C)."""
+    return ops.cast(x if data_format == "channels_last" else ops.moveaxis(x, -3, -1), "float32")
+
+
+@contextlib.contextmanager
+def _tapped(operation: keras.Operation, tap: Tap) -> Iterator[None]:
+    attributes = vars(operation)
+    own, call = attributes.get("call"), operation.call
+    attributes["call"] = functools.wraps(call)(functools.partial(tap, operation, call))
+    try:
+        yield
+    finally:
+        del attributes["call"]
+        if own is not None:
+            attributes["call"] = own

@@ -1,0 +1,46 @@
+"""What each block attends to."""
+
+from typing import Any
+
+import keras
+import numpy as np
+from keras import ops
+
+from keras_ctx.analysis import _probe
+from keras_ctx.layers import Block
+
+
+def block_views(
+    model: keras.Model, images: Any, batch_size: int = 16
+) -> dict[str, dict[str, np.ndarray]]:
+    """Return each block's own view of `images`, by the block's name.
+
+    | Block | Entries |
+    |---|---|
+    | C3 | `attention` (batch, C, C), `means` (batch, C) and their `spread` (batch,) |
+    | MSCAM | `channel_weights` (batch, scales, C): the full map, then each grid |
+    | MSSAM | `mask` (batch, H, W, C) |
+    | ContextAwareResidual | those of MSCAM and MSSAM |
+    | SqueezeExcite | `channel_weights` (batch, C) |
+    | CBAM | `channel_weights` (batch, C) and `mask` (batch, H, W, 1) |
+
+    A block that is called more than once shows its last call.
+    """
+    names = {op: name for op, name in _probe.operations(model).items() if isinstance(op, Block)}
+    if not names:
+        raise ValueError(f"The model {model.name!r} has no keras_ctx block.")
+
+    def measure(batch: Any) -> dict[str, Any]:
+        views = {}
+
+        def tap(operation: keras.Operation, call: Any, *args: Any, **kwargs: Any) -> Any:
+            if operation in names:
+                view = operation.view(_probe.first_tensor((args, kwargs)))
+                views[names[operation]] = {k: ops.cast(v, "float32") for k, v in view.items()}
+            return call(*args, **kwargs)
+
+        _probe.run(model, batch, tap)
+        return views
+
+    views = _probe.in_batches(model, measure, _probe.as_batch(images), batch_size)
+    return {name: dict(views[name]) for name in names.values() if name in views}

@@ -1,0 +1,182 @@
+"""The steps that every constructor shares: inputs, scaling, head, weights and blocks."""
+
+import inspect
+import os
+from collections.abc import Callable
+from typing import Any
+
+import keras
+import numpy as np
+from keras import layers
+
+from keras_ctx import _checks, _graph
+from keras_ctx._copy import from_config
+from keras_ctx.applications import _weight_files
+from keras_ctx.applications._architecture import Architecture
+from keras_ctx.applications._parts import channel_axis
+from keras_ctx.layers._tensors import Shape, Tensor
+from keras_ctx.surgery import BlockLike, Sites, insert_blocks, template
+
+_IMAGENET_MEAN = 255 * np.array([0.485, 0.456, 0.406])
+_IMAGENET_DEVIATION = 255 * np.array([0.229, 0.224, 0.225])
+_SMALL_IMAGE = 64
+_POOLING = {"avg": layers.GlobalAveragePooling2D, "max": layers.GlobalMaxPooling2D}
+
+
+def assemble(
+    architecture: Architecture,
+    include_top: bool = True,
+    weights: str | os.PathLike[str] | None = "default",
+    input_tensor: Tensor | None = None,
+    input_shape: Shape | None = None,
+    pooling: str | None = None,
+    classes: int | None = None,
+    classifier_activation: Any = "softmax",
+    name: str | None = None,
+    *,
+    context: BlockLike | None = None,
+    context_after: Sites | None = None,
+    stem: str | None = None,
+) -> keras.Model:
+    """The model takes RGB in 0-255 and scales it inside.
+
+    Args:
+        include_top: Whether to end in the classifier.
+        weights: `"imagenet"`, `None`, or the path of a `.weights.h5` or `.keras` file. The default
+            is `"imagenet"` where such weights exist. They leave the blocks as the identity.
+        input_tensor: A Keras tensor to take the images from.
+        input_shape: Without the batch axis. Any channel count works without ImageNet weights.
+        pooling: `"avg"`, `"max"` or `None`, applied when `include_top` is false.
+        classes: Defaults to the count that the weights have, or 1000. Another count puts a new
+            head on the ImageNet body.
+        classifier_activation: `None` gives logits.
+        name: The model's name.
+        context: A block's name, or a layer as a template, to insert at the paper's sites.
+        context_after: Other sites, in any form that `insert_blocks` takes.
+        stem: `"imagenet"` or `"small"`. Small is the default for inputs of 64 pixels or less,
+            unless ImageNet weights are asked for.
+    """
+    _checks.flag("include_top", include_top)
+    _checks.choice("pooling", pooling, (None, *_POOLING))
+    _checks.choice("stem", stem, (None, "imagenet", "small"))
+    if context is not None or not (context_after is None or isinstance(context_after, dict)):
+        template(context)  # refuse a mistyped block before any download
+    if weights == "default":
+        weights = "imagenet" if architecture.load_imagenet else None
+    file = None if weights in (None, "imagenet") else _weight_files.WeightFile(weights)
+    if classes is None:
+        classes = (file and file.classes) or architecture.classes
+    classes = _checks.integer("classes", classes)
+
+    images = _images(architecture, input_tensor, input_shape, include_top)
+    sides = images.shape[1:3] if channel_axis() == -1 else images.shape[2:]
+    if weights == "imagenet":
+        _check_imagenet(architecture, images, stem)
+    elif stem is None and max(side or architecture.size for side in sides) <= _SMALL_IMAGE:
+        stem = "small"
+
+    # The model is first built on an input of its own, so that loading and insertion reach only it.
+    inputs = (
+        images if input_tensor is None else keras.Input(batch_shape=images.shape, name="images")
+    )
+    x = architecture.body(_scale(inputs, architecture), stem == "small")
+    if include_top:
+        x = architecture.head(x, inputs, classes, classifier_activation)
+    elif pooling:
+        x = _POOLING[pooling](name=f"{pooling}_pool")(x)
+    model = keras.Model(inputs, x, name=name or architecture.name)
+
+    if weights == "imagenet" and architecture.load_imagenet:
+        with_head = include_top and classes == 1000 and architecture.has_imagenet_head
+        architecture.load_imagenet(model, with_head)
+    if file and not file.has_blocks:
+        file.load_into(model)
+    if context is not None and context_after is None:
+        context_after = _paper_sites(architecture, context, None not in sides)
+    if context_after is not None:
+        model = insert_blocks(model, context, context_after)
+    if file and file.has_blocks:
+        file.load_into(model)
+    return model if input_tensor is None else _attach(model, images)
+
+
+def constructor(name: str, summary: str, architecture: Architecture) -> Callable[..., keras.Model]:
+    """Return `assemble` for one architecture, as a documented public function."""
+
+    def build(*args: Any, **kwargs: Any) -> keras.Model:
+        return assemble(architecture, *args, **kwargs)
+
+    shared = list(inspect.signature(assemble).parameters.values())[1:]
+    weights = "imagenet" if architecture.load_imagenet else None
+    parameters = [p.replace(default=weights) if p.name == "weights" else p for p in shared]
+    build.__signature__ = inspect.Signature(parameters, return_annotation=keras.Model)  # type: ignore[attr-defined]
+    build.__name__ = build.__qualname__ = name
+    build.__module__ = "keras_ctx.applications"
+    build.__doc__ = f"{summary}\n\n{inspect.getdoc(assemble)}"
+    return build
+
+
+def _images(
+    architecture: Architecture, tensor: Tensor | None, shape: Any, fixed_size: bool
+) -> Tensor:
+    if tensor is not None and not keras.backend.is_keras_tensor(tensor):
+        _checks.reject(
+            "input_tensor", "a symbolic Keras tensor, such as `keras.Input(...)`", tensor
+        )
+    if tensor is not None and shape is not None and tuple(shape) != tensor.shape[1:]:
+        _checks.reject("input_shape", f"that of `input_tensor`, {tensor.shape[1:]}", shape)
+    last = channel_axis() == -1
+    if tensor is not None:
+        shape = tensor.shape[1:]
+    elif shape is None:
+        side = architecture.size if fixed_size else None
+        shape = (side, side, 3) if last else (3, side, side)
+    if not isinstance(shape, list | tuple) or len(shape) != 3 or not shape[-1 if last else 0]:
+        axes = "height, width, channels" if last else "channels, height, width"
+        _checks.reject("input_shape", f"({axes}), with a known number of channels", shape)
+    return keras.Input(shape, name="images") if tensor is None else tensor
+
+
+def _check_imagenet(architecture: Architecture, images: Tensor, stem: str | None) -> None:
+    if architecture.load_imagenet is None:
+        expected = f"None or a path, as no ImageNet weights exist for this {architecture.name}"
+        _checks.reject("weights", expected, "imagenet")
+    if images.shape[channel_axis()] != 3:
+        _checks.reject("input_shape", "an RGB shape with ImageNet weights", images.shape[1:])
+    if stem == "small":
+        _checks.reject("stem", "'imagenet' with ImageNet weights", stem)
+
+
+def _scale(images: Tensor, architecture: Architecture) -> Tensor:
+    if architecture.standardizes and images.shape[channel_axis()] == 3:
+        statistics = _IMAGENET_MEAN.tolist(), np.square(_IMAGENET_DEVIATION).tolist()
+        return layers.Normalization(channel_axis(), *statistics, name="scaling")(images)
+    return layers.Rescaling(1 / 127.5, -1.0, name="scaling")(images)
+
+
+def _paper_sites(architecture: Architecture, block: BlockLike, known_size: bool) -> Sites:
+    layer = template(block)
+    sites = architecture.sites.get(getattr(layer, "key", ""))
+    if sites is None:
+        return architecture.stage_ends
+    config = layer.get_config()
+
+    def at(options: Any) -> keras.Layer:
+        # A template keeps what it sets. A block given by name takes all the site's options.
+        unset = {k: v for k, v in options.items() if isinstance(block, str) or config[k] is None}
+        if known_size and architecture.grids_follow_maps:
+            unset.pop("grid", None)
+        return from_config(layer, config | unset)
+
+    return {site: at(options) for site, options in sites.items()}
+
+
+def _attach(model: keras.Model, tensor: Tensor) -> keras.Model:
+    """Return the same layers as one flat model that reads its images from `tensor`."""
+
+    def call(operation: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+        return args[0] if isinstance(operation, layers.InputLayer) else operation(*args, **kwargs)
+
+    return keras.Model(
+        _graph.source_inputs(tensor), _graph.replay(model, tensor, call), name=model.name
+    )

@@ -1,0 +1,45 @@
+"""Pieces that the backbones are made of."""
+
+from typing import Any
+
+import keras
+from keras import layers
+
+from keras_ctx.layers._tensors import Tensor
+
+TORCH_NORM = {"momentum": 0.9, "epsilon": 1e-5}
+TENSORFLOW_NORM = {"momentum": 0.99, "epsilon": 1e-3}
+
+
+def channel_axis() -> int:
+    return -1 if keras.config.image_data_format() == "channels_last" else 1
+
+
+def norm(x: Tensor, name: str, settings: dict[str, float]) -> Tensor:
+    return layers.BatchNormalization(channel_axis(), name=name, **settings)(x)
+
+
+def he_conv(
+    x: Tensor, filters: int, size: int, name: str, stride: int = 1, rate: int = 1
+) -> Tensor:
+    """A convolution without bias, padded and initialised as PyTorch's ResNets are."""
+    options: dict[str, Any] = {"padding": "same", "dilation_rate": rate}
+    if stride > 1 and size > 1:  # "same" would pad one side only
+        x = layers.ZeroPadding2D(size // 2, name=f"{name}_pad")(x)
+        options = {}
+    initializer = keras.initializers.VarianceScaling(2.0, "fan_out", "untruncated_normal")
+    return layers.Conv2D(
+        filters, size, stride, use_bias=False, kernel_initializer=initializer, name=name, **options
+    )(x)
+
+
+def classifier(x: Tensor, classes: int, activation: Any, dropout: float = 0.0) -> Tensor:
+    x = layers.GlobalAveragePooling2D(name="avg_pool")(x)
+    if dropout:
+        x = layers.Dropout(dropout, name="dropout")(x)
+    return layers.Dense(classes, activation, name="predictions", dtype=output_dtype())(x)
+
+
+def output_dtype() -> str:
+    """Class scores keep full precision under a mixed policy."""
+    return str(keras.config.dtype_policy().variable_dtype)

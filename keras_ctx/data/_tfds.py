@@ -1,0 +1,84 @@
+"""Data sets from TensorFlow Datasets, read by index so that any step's batch can be rebuilt."""
+
+import io
+import os
+import threading
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from keras_ctx import _checks
+from keras_ctx.data._dataset import Loaded, Split
+from keras_ctx.data._images import common_size
+from keras_ctx.data._store import DecodingStore
+
+_ALIASES = {"imagenet": "imagenet2012"}
+
+
+def from_tfds(
+    name: str, size: tuple[int, int] | None, data_dir: str | os.PathLike[str] | None
+) -> Loaded:
+    import tensorflow_datasets as tfds
+
+    home = Path(data_dir or os.environ.get("TFDS_DATA_DIR") or "~/tensorflow_datasets").expanduser()
+    try:
+        # Random access needs ArrayRecord files, which TFDS does not keep beside its default ones.
+        builder = tfds.builder(
+            _ALIASES.get(name, name),
+            data_dir=home / "array_record",
+            file_format="array_record",
+            try_gcs=False,
+        )
+    except tfds.core.registered.DatasetNotFoundError as error:
+        known = ["sample", *tfds.list_builders(with_community_datasets=False)]
+        raise FileNotFoundError(
+            f"{name!r} is neither a path that exists nor a TFDS data set.{_checks.suggestion(name, known)}"
+        ) from error
+    features, keys = builder.info.features, builder.info.supervised_keys or ("image", "label")
+    kinds = [
+        features[key] if isinstance(key, str) and key in features else None for key in keys[:2]
+    ]
+    if not isinstance(kinds[0], tfds.features.Image) or not isinstance(
+        kinds[1], tfds.features.ClassLabel
+    ):
+        raise ValueError(
+            f"Expected an image classification set. {name!r} has the features {list(features)}."
+        )
+    builder.download_and_prepare(
+        download_dir=home / "downloads",
+        download_config=tfds.download.DownloadConfig(try_download_gcs=False),
+    )
+
+    height, width, channels = features[keys[0]].shape
+    size = size or common_size([(height, width) if height and width else None])
+    shape = (*size, 1 if channels == 1 else 3)
+    if "train" not in builder.info.splits:
+        raise ValueError(
+            f"Expected {name!r} to have a train split. Received: {list(builder.info.splits)}"
+        )
+    held_out = [split for split in ("validation", "test") if split in builder.info.splits]
+    train, *others = (_split(builder, split, keys, shape) for split in ["train", *held_out[:1]])
+    labelled = [split for split in others if split.labels.min() >= 0]  # hidden labels are -1
+    return Loaded(train, labelled[0] if labelled else None, list(features[keys[1]].names), shape)
+
+
+def _split(builder: Any, name: str, keys: tuple[str, str], shape: tuple[int, int, int]) -> Split:
+    import tensorflow as tf
+
+    records = builder.as_data_source(name).data_source
+    lock = threading.Lock()
+
+    def field(record: bytes, key: str) -> Any:
+        return tf.train.Example.FromString(record).features.feature[key]
+
+    def encoded(index: int) -> io.BytesIO:
+        with lock:
+            record = records[index]
+        return io.BytesIO(field(record, keys[0]).bytes_list.value[0])
+
+    count = len(records)
+    chunks = (records.__getitems__(range(i, min(i + 512, count))) for i in range(0, count, 512))
+    labels = np.array([field(r, keys[1]).int64_list.value[0] for chunk in chunks for r in chunk])
+    store = DecodingStore(encoded, count, shape[:2], shape[2])
+    return Split(store, np.arange(count), labels, origin=f"{builder.info.full_name}/{name}")

@@ -1,0 +1,185 @@
+"""Export to SavedModel, ONNX and LiteRT, checked in the real runtime before it is kept."""
+
+import importlib.util
+import os
+import tempfile
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import keras
+import numpy as np
+
+from keras_ctx import _checks, _graph
+from keras_ctx._copy import copy_model
+
+Runner = Callable[[list[np.ndarray]], list[np.ndarray]]
+
+
+class ExportMismatch(RuntimeError):
+    """The exported file does not give the model's outputs."""
+
+
+def export(
+    model: keras.Model,
+    path: str | os.PathLike[str],
+    format: str | None = None,
+    *,
+    images: Any = None,
+    tolerance: float = 1e-3,
+    overwrite: bool = False,
+) -> Path:
+    """Write `model` for deployment, in float32 and with the model's own dynamic axes.
+
+    The file is first run on two batch sizes. It reaches `path` only if it matches the model.
+
+    Args:
+        model: Any Keras model. A mixed-precision one is exported as its float32 copy.
+        path: The file to write, or the folder for a SavedModel.
+        format: `"onnx"`, `"litert"` or `"saved_model"`. By default `.onnx` and `.tflite` paths
+            give the first two, and a path with no suffix gives the last.
+        images: Inputs to check with. The default is random images in 0-255, 64 pixels on any
+            unknown side. A subclassed model needs them.
+        tolerance: The largest norm of the error, over the norm of each output.
+        overwrite: Whether to replace an existing file, or an existing SavedModel.
+
+    Raises:
+        ExportMismatch: If the file's outputs differ. Nothing is left behind.
+        ImportError: If the format's runtime is missing. The message gives the install command.
+    """
+    path = Path(path).expanduser()
+    by_suffix = {target.suffix: name for name, target in _TARGETS.items()}
+    format = "saved_model" if format == "tf_saved_model" else format or by_suffix.get(path.suffix)
+    target = _TARGETS[_checks.choice("format", format, _TARGETS)]
+    _checks.number("tolerance", tolerance, "[0, inf)")
+    _require_runtime(str(format), target)
+    _require_free(path, overwrite)
+    if any(layer.compute_dtype in ("float16", "bfloat16") for layer in _graph.all_layers(model)):
+        model = copy_model(model, policy="float32")
+    batches, signature = _examples(model, images)
+    expected = [keras.tree.flatten(model.predict_on_batch(batch)) for batch in batches]
+
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(prefix=".keras_ctx-", dir=path.parent) as scratch:
+        draft = Path(scratch, f"model{target.suffix}")
+        model.export(str(draft), target.keras_format, verbose=False, input_signature=[signature])
+        run = target.load(draft, [spec.name for spec in keras.tree.flatten(signature)])
+        for batch, outputs in zip(batches, expected, strict=True):
+            _require_match(run(keras.tree.flatten(batch)), outputs, tolerance)
+        del run  # a runtime may hold the file open
+        _require_free(path, overwrite)
+        if path.is_dir() or (path.exists() and draft.is_dir()):
+            path.rename(Path(scratch, "replaced"))
+        draft.replace(path)
+    return path
+
+
+def _examples(model: keras.Model, images: Any) -> tuple[list[Any], Any]:
+    """Return the batches to check with, and the signature to export."""
+    if _graph.has_graph(model):
+        declared = _graph.inputs_of(model)
+    elif images is None:
+        _checks.reject("images", "given for a subclassed or unbuilt model", images)
+    else:
+        declared = keras.tree.map_structure(
+            lambda x: keras.KerasTensor((None, *x.shape[1:])), images
+        )
+    symbols = keras.tree.flatten(declared)
+    if images is None:
+        random = np.random.default_rng(0)
+        shapes = [(x.shape[0] or 3, *(side or 64 for side in x.shape[1:])) for x in symbols]
+        arrays = [random.uniform(0, 255 if len(shape) > 3 else 1, shape) for shape in shapes]
+    else:
+        arrays = [keras.ops.convert_to_numpy(x) for x in keras.tree.flatten(images)]
+    arrays = [array.astype(x.dtype) for array, x in zip(arrays, symbols, strict=True)]
+    smaller = [x[:1] if len(x) > 1 else np.concatenate([x, x]) for x in arrays]
+    names = [x.name if _graph.has_graph(model) else f"input_{i}" for i, x in enumerate(symbols)]
+    specs = [keras.InputSpec(x.dtype, x.shape, name=n) for x, n in zip(symbols, names, strict=True)]
+    batches = [arrays] if symbols[0].shape[0] else [arrays, smaller]
+    return [keras.tree.pack_sequence_as(declared, b) for b in batches], keras.tree.pack_sequence_as(
+        declared, specs
+    )
+
+
+def _require_runtime(format: str, target: "_Target") -> None:
+    if format != "saved_model" and keras.backend.backend() != "tensorflow":
+        raise ValueError(
+            f"Export to {format} needs the TensorFlow backend. Save the model as a .keras file, and "
+            "load it with KERAS_BACKEND=tensorflow."
+        )
+    if missing := [name for name in target.modules if importlib.util.find_spec(name) is None]:
+        packages = " ".join(name.replace("_", "-") for name in missing)
+        raise ImportError(f"Export to {format} needs more packages: `pip install {packages}`")
+
+
+def _require_free(path: Path, overwrite: bool) -> None:
+    if path.is_dir() and any(path.iterdir()):
+        entries = {entry.name for entry in path.iterdir()}
+        if "saved_model.pb" not in entries or entries - _SAVED_MODEL_ENTRIES:
+            raise FileExistsError(
+                f"{path} is a folder with other files in it. Choose another path."
+            )
+    if not overwrite and (path.is_file() or (path / "saved_model.pb").exists()):
+        raise FileExistsError(f"{path} exists. Pass `overwrite=True` to replace it.")
+
+
+def _require_match(actual: list[np.ndarray], expected: list[np.ndarray], tolerance: float) -> None:
+    """Runtimes order outputs in their own ways, so each must match one that is still unclaimed."""
+    unclaimed = list(actual)
+    for wanted in (np.asarray(output, "float64") for output in expected):
+        scale = max(float(np.linalg.norm(wanted)), 1e-30)
+        errors = [
+            np.linalg.norm(x - wanted) / scale if x.shape == wanted.shape else np.inf
+            for x in unclaimed
+        ]
+        error = min(errors, default=np.inf)
+        if not error <= tolerance:
+            raise ExportMismatch(
+                f"The exported file differs from the model by {error:.2g} of an output's norm, on "
+                f"a batch of {len(wanted)}. The tolerance is {tolerance:g}. No file was kept."
+            )
+        del unclaimed[errors.index(error)]
+
+
+def _load_saved_model(path: Path, names: list[str]) -> Runner:
+    import tensorflow as tf
+
+    loaded = tf.saved_model.load(str(path))
+
+    def run(arrays: list[np.ndarray]) -> list[np.ndarray]:
+        inputs = dict(zip(names, map(tf.constant, arrays), strict=True))
+        return [output.numpy() for output in loaded.signatures["serve"](**inputs).values()]
+
+    return run
+
+
+def _load_onnx(path: Path, names: list[str]) -> Runner:
+    import onnxruntime
+
+    session = onnxruntime.InferenceSession(path, providers=["CPUExecutionProvider"])
+    own = [entry.name for entry in session.get_inputs()]
+    return lambda arrays: list(session.run(None, dict(zip(own, arrays, strict=True))))
+
+
+def _load_litert(path: Path, names: list[str]) -> Runner:
+    from ai_edge_litert.interpreter import Interpreter
+
+    runner = Interpreter(str(path)).get_signature_runner()
+    own = sorted(runner.get_input_details())
+    keys = names if set(names) == set(own) else own
+    return lambda arrays: list(runner(**dict(zip(keys, arrays, strict=True))).values())
+
+
+class _Target(NamedTuple):
+    keras_format: str
+    suffix: str
+    modules: tuple[str, ...]
+    load: Callable[[Path, list[str]], Runner]
+
+
+_TARGETS = {
+    "onnx": _Target("onnx", ".onnx", ("onnx", "onnxruntime", "tf2onnx"), _load_onnx),
+    "litert": _Target("litert", ".tflite", ("ai_edge_litert",), _load_litert),
+    "saved_model": _Target("tf_saved_model", "", ("tensorflow",), _load_saved_model),
+}
+_SAVED_MODEL_ENTRIES = {"saved_model.pb", "fingerprint.pb", "variables", "assets"}

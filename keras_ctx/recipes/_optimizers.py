@@ -1,0 +1,132 @@
+"""The optimizers and the rate schedule that recipes use."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import keras
+from keras import ops
+
+from keras_ctx.layers._tensors import Tensor
+
+_NEWTON_SCHULZ = (3.4445, -4.7750, 2.0315)  # Jordan et al., 2024
+_NEWTON_SCHULZ_STEPS = 4
+
+
+@keras.saving.register_keras_serializable(package="keras_ctx")
+class Schedule(keras.optimizers.schedules.LearningRateSchedule):
+    """A linear rise over `warmup` steps, then tenfold drops at `drops` or a linear fall to zero."""
+
+    def __init__(
+        self, peak: float, steps: int, warmup: int = 0, drops: Sequence[int] | None = None
+    ) -> None:
+        self.peak, self.steps, self.warmup, self.drops = peak, steps, warmup, drops
+
+    def __call__(self, step: Tensor) -> Tensor:
+        step = ops.cast(step, "float32")
+        factor = ops.minimum((step + 1) / max(self.warmup, 1), 1.0)
+        if self.drops is None:
+            factor *= ops.clip((self.steps - step) / max(self.steps - self.warmup, 1), 0.0, 1.0)
+        for drop in self.drops or ():
+            factor *= ops.where(step < drop, 1.0, 0.1)
+        return self.peak * factor
+
+    def get_config(self) -> dict[str, Any]:
+        return {"peak": self.peak, "steps": self.steps, "warmup": self.warmup, "drops": self.drops}
+
+
+@keras.saving.register_keras_serializable(package="keras_ctx")
+class SGD(keras.optimizers.Optimizer):
+    """SGD that matches PyTorch's step for step.
+
+    Keras's own SGD keeps the rate inside the momentum and applies weight decay outside it. The
+    first differs after each drop of the rate, and the second makes a paper's decay ten times weaker.
+    """
+
+    def __init__(
+        self,
+        learning_rate: Any = 0.1,
+        momentum: float = 0.9,
+        nesterov: bool = False,
+        weight_decay: float | None = None,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(learning_rate=learning_rate, **kwargs)
+        self.momentum, self.nesterov, self.coupled_decay = momentum, nesterov, weight_decay or 0.0
+
+    def build(self, variables: Sequence[keras.Variable]) -> None:
+        if not self.built:
+            super().build(variables)
+            self.velocities = self.add_optimizer_variables(variables, "velocity")
+
+    def update_step(self, gradient: Tensor, variable: Any, learning_rate: Tensor) -> None:
+        gradient = ops.add(
+            ops.convert_to_tensor(gradient, sparse=False), self.coupled_decay * variable
+        )
+        direction = self._accelerate(gradient, variable, self.momentum, self.nesterov)
+        self.assign_sub(variable, ops.cast(learning_rate, variable.dtype) * direction)
+
+    def get_config(self) -> dict[str, Any]:
+        config = {
+            "momentum": self.momentum,
+            "nesterov": self.nesterov,
+            "weight_decay": self.coupled_decay,
+        }
+        return {**super().get_config(), **config}
+
+    def _accelerate(
+        self, gradient: Tensor, variable: Any, momentum: float, nesterov: bool
+    ) -> Tensor:
+        velocity = self.velocities[self._get_variable_index(variable)]
+        updated = ops.add(ops.multiply(velocity, momentum), gradient)
+        self.assign(velocity, updated)
+        return gradient + momentum * updated if nesterov else updated
+
+
+@keras.saving.register_keras_serializable(package="keras_ctx")
+class Muon(SGD):
+    """Orthogonalised momentum on 3x3 kernels, and `SGD` on everything else.
+
+    Each such kernel is rescaled to the norm sqrt(output channels) before its step, which stands in
+    for weight decay.
+
+    Args:
+        kernel_rate: The rate of those kernels, as a multiple of `learning_rate`.
+        kernel_momentum: Their Nesterov momentum.
+    """
+
+    def __init__(
+        self, *args: Any, kernel_rate: float = 0.3, kernel_momentum: float = 0.8, **kwargs: Any
+    ) -> None:
+        super().__init__(*args, **kwargs)
+        self.kernel_rate, self.kernel_momentum = kernel_rate, kernel_momentum
+
+    def update_step(self, gradient: Tensor, variable: Any, learning_rate: Tensor) -> None:
+        shape = tuple(variable.shape)
+        if len(shape) != 4 or shape[:2] != (3, 3) or shape[3] == 1:  # depthwise kernels end in 1
+            super().update_step(gradient, variable, learning_rate)
+            return
+        direction = self._accelerate(gradient, variable, self.kernel_momentum, nesterov=True)
+        direction = ops.reshape(_orthogonalize(ops.reshape(direction, (-1, shape[3]))), shape)
+        rate = ops.cast(learning_rate, variable.dtype) * self.kernel_rate
+        self.assign(variable, math.sqrt(shape[3]) * _unit(variable) - rate * direction)
+
+    def get_config(self) -> dict[str, Any]:
+        config = {"kernel_rate": self.kernel_rate, "kernel_momentum": self.kernel_momentum}
+        return {**super().get_config(), **config}
+
+
+def _unit(x: Tensor) -> Tensor:
+    return ops.multiply(x, ops.rsqrt(ops.sum(ops.square(x)) + 1e-14))
+
+
+def _orthogonalize(matrix: Tensor) -> Tensor:
+    """Push every singular value towards one."""
+    if matrix.shape[0] < matrix.shape[1]:
+        return ops.transpose(_orthogonalize(ops.transpose(matrix)))
+    a, b, c = _NEWTON_SCHULZ
+    x = _unit(matrix)
+    for _ in range(_NEWTON_SCHULZ_STEPS):
+        gram = ops.matmul(ops.transpose(x), x)
+        x = a * x + ops.matmul(x, b * gram + c * ops.matmul(gram, gram))
+    return x

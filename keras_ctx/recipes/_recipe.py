@@ -1,0 +1,133 @@
+"""Recipes: how to train, as plain data."""
+
+import dataclasses
+from typing import Any
+
+from keras_ctx import _checks
+from keras_ctx.data import Augmentation
+
+
+@dataclasses.dataclass(frozen=True)
+class Recipe:
+    """A training schedule. Copy and change one with `recipes.get(name, **changes)`.
+
+    Attributes:
+        epochs: The length of the run, `head_epochs` included.
+        batch_size: Images per step, over all devices.
+        optimizer: `"sgd"` (PyTorch's), `"muon"` (on 3x3 kernels, with SGD on the rest) or `"adam"`.
+        learning_rate: The peak rate.
+        momentum: SGD's momentum, or Adam's first decay.
+        nesterov: Whether SGD looks ahead.
+        weight_decay: Added to the gradient by SGD, and decoupled by Adam.
+        muon_learning_rate: The peak rate of the kernels that Muon trains.
+        drops: Epochs after which the rate is divided by 10. `None` lets it fall linearly to zero.
+        warmup: The share of the steps over which the rate first rises.
+        label_smoothing: The probability spread evenly over all classes.
+        augmentation: Random changes to each training image.
+        validation_crop: The central fraction of each side that validation and prediction see.
+        head_epochs: Epochs at the start in which only the head and the blocks train. The rest of
+            the run then has a schedule of its own.
+        head_learning_rate: The peak rate in those epochs.
+        freeze_norm: Whether batch norm keeps its statistics, scale and offset throughout.
+    """
+
+    epochs: int
+    batch_size: int = 128
+    optimizer: str = "sgd"
+    learning_rate: float = 0.1
+    momentum: float = 0.9
+    nesterov: bool = False
+    weight_decay: float = 0.0
+    muon_learning_rate: float = 0.06
+    drops: tuple[int, ...] | None = None
+    warmup: float = 0.0
+    label_smoothing: float = 0.0
+    augmentation: Augmentation = dataclasses.field(default_factory=Augmentation)
+    validation_crop: float = 1.0
+    head_epochs: int = 0
+    head_learning_rate: float = 3e-3
+    freeze_norm: bool = False
+
+    def __post_init__(self) -> None:
+        checked: dict[str, Any] = {
+            "epochs": _checks.integer("epochs", self.epochs),
+            "batch_size": _checks.integer("batch_size", self.batch_size),
+            "head_epochs": _checks.integer("head_epochs", self.head_epochs, least=0),
+            "nesterov": _checks.flag("nesterov", self.nesterov),
+            "freeze_norm": _checks.flag("freeze_norm", self.freeze_norm),
+            **{name: _checks.number(name, getattr(self, name), r) for name, r in _RANGES.items()},
+        }
+        if self.drops is not None:
+            checked["drops"] = _checks.integers("drops", self.drops) if self.drops != () else ()
+        _checks.choice("optimizer", self.optimizer, ("sgd", "muon", "adam"))
+        if not isinstance(self.augmentation, Augmentation):
+            _checks.reject("augmentation", "a `data.Augmentation`", self.augmentation)
+        if self.head_epochs > self.epochs:
+            _checks.reject("head_epochs", f"at most `epochs`, {self.epochs}", self.head_epochs)
+        vars(self).update(checked)
+
+
+_RANGES = {
+    "learning_rate": "(0, inf)",
+    "momentum": "[0, 1)",
+    "weight_decay": "[0, inf)",
+    "muon_learning_rate": "(0, inf)",
+    "warmup": "[0, 1)",
+    "label_smoothing": "[0, 1)",
+    "validation_crop": "(0, 1]",
+    "head_learning_rate": "(0, inf)",
+}
+_PAD_AND_FLIP = Augmentation(shift=4, flip="random")
+_IMAGENET: dict[str, Any] = {
+    "augmentation": Augmentation(flip="random", min_area=0.08),
+    "validation_crop": 0.875,
+}
+
+RECIPES: dict[str, Recipe] = {
+    "fast": Recipe(
+        32,
+        optimizer="muon",
+        learning_rate=0.2,
+        nesterov=True,
+        weight_decay=5e-4,
+        warmup=0.1,
+        label_smoothing=0.1,
+        augmentation=Augmentation(shift=2, fill="reflect", flip="alternate"),
+    ),
+    "finetune": Recipe(
+        10,
+        batch_size=32,
+        optimizer="adam",
+        learning_rate=2e-4,
+        warmup=0.1,
+        label_smoothing=0.1,
+        augmentation=Augmentation(flip="random", min_area=0.6),
+        head_epochs=3,
+        freeze_norm=True,
+    ),
+    "c3_cifar": Recipe(160, weight_decay=1e-4, drops=(100, 140), augmentation=_PAD_AND_FLIP),
+    "c3_imagenet": Recipe(90, 512, weight_decay=1e-4, drops=(30, 60), **_IMAGENET),
+    "mscam_cifar10": Recipe(100, weight_decay=5e-4, drops=(30, 60, 90), augmentation=_PAD_AND_FLIP),
+    "mscam_cifar100": Recipe(
+        200, weight_decay=5e-4, drops=(60, 120, 180), augmentation=_PAD_AND_FLIP
+    ),
+    "mscam_tiny_imagenet": Recipe(
+        100, 256, weight_decay=5e-4, drops=(30, 60, 90), augmentation=_PAD_AND_FLIP
+    ),
+    "mscam_imagenet": Recipe(100, 256, weight_decay=5e-4, drops=(30, 60, 90), **_IMAGENET),
+}
+
+
+def get(recipe: str | Recipe, **changes: Any) -> Recipe:
+    """Return a recipe, given by name or as it is, with some fields changed.
+
+    A change of `epochs` alone moves `drops` and `head_epochs` in proportion.
+    """
+    if not isinstance(recipe, Recipe):
+        recipe = RECIPES[_checks.choice("recipe", recipe, RECIPES)]
+    ratio = _checks.integer("epochs", changes.get("epochs", recipe.epochs)) / recipe.epochs
+    stretched: dict[str, Any] = {
+        "drops": recipe.drops and tuple(max(1, round(ratio * epoch)) for epoch in recipe.drops),
+        "head_epochs": recipe.head_epochs and max(1, round(ratio * recipe.head_epochs)),
+    }
+    return dataclasses.replace(recipe, **(stretched | changes))

@@ -1,0 +1,28 @@
+"""Runs the tests marked `every_backend` on the other two, and checks what is imported."""
+
+import pytest
+
+from tests.helpers import python
+
+
+@pytest.mark.parametrize("backend", ["jax", "torch"])
+def test_suite_on(backend):
+    # These tests spend their time compiling, so XLA is told not to optimise.
+    flags = "--xla_backend_optimization_level=0"
+    result = python(
+        "-m", "pytest", "-q", "-m", "every_backend", KERAS_BACKEND=backend, XLA_FLAGS=flags
+    )
+    assert " passed" in result.stdout
+
+
+def test_trains_without_tensorflow(tmp_path):
+    script = """if True:
+        import sys
+        sys.modules["tensorflow"] = sys.modules["tensorflow_datasets"] = None
+        from keras_ctx import recipes
+        assert not {"huggingface_hub", "safetensors", "torch"} & set(sys.modules)
+        from tests.helpers import toy_arrays, toy_model
+        recipes.fit(toy_model(context="c3"), toy_arrays(), recipes.get("fast", epochs=1), sys.argv[1])
+    """
+    python("-c", script, tmp_path, KERAS_BACKEND="jax")
+    assert (tmp_path / "model.keras").exists()

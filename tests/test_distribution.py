@@ -1,0 +1,39 @@
+import json
+import shutil
+import subprocess
+import sys
+
+import pytest
+
+from tests.helpers import ROOT, environment, python
+
+
+def devices(folder):
+    assert (folder / "model.keras").exists()
+    return json.loads((folder / "settings.json").read_text())["settings"]["devices"]
+
+
+@pytest.mark.parametrize("backend", ["tensorflow", "jax"])
+def test_two_logical_devices_match_one(tmp_path, backend):
+    python("-m", "tests.distributed", tmp_path, KERAS_BACKEND=backend)
+    assert devices(tmp_path) == 2
+
+
+def test_two_jax_processes_match_one(tmp_path):
+    # In namespaces of their own the processes have only loopback, whatever they listen on.
+    isolated = ["unshare", "--map-root-user", "--net", "--uts", "sh", "-ec"]
+    setup = "hostname localhost; ip link set lo up"
+    if (
+        not shutil.which("unshare")
+        or subprocess.run([*isolated, setup], capture_output=True).returncode
+    ):
+        pytest.skip("needs Linux network namespaces and iproute2")
+    worker = 'timeout 240 "$0" -m tests.distributed "$1" 23456'
+    script = f"{setup}; {worker} 1 & {worker} 0; wait $!"
+    variables = {
+        k: v for k, v in environment(KERAS_BACKEND="jax").items() if "proxy" not in k.lower()
+    }
+    command = [*isolated, script, sys.executable, tmp_path]
+    result = subprocess.run(command, cwd=ROOT, env=variables, capture_output=True, text=True)
+    assert result.returncode == 0, result.stderr[-6000:]
+    assert devices(tmp_path) == 2

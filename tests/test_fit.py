@@ -1,0 +1,184 @@
+import json
+
+import keras
+import numpy as np
+import pytest
+import torch
+
+from keras_ctx import applications, data, recipes
+from keras_ctx.recipes import _fused_norm, _hardware
+from tests.helpers import assert_same_weights, normal, predict, toy_arrays, toy_model
+
+SHORT = recipes.get("fast", epochs=2, batch_size=16)
+
+
+@pytest.mark.every_backend
+@pytest.mark.parametrize("nesterov", [False, True])
+def test_sgd_matches_pytorch_across_a_drop(nesterov):
+    ours, theirs = keras.Variable(normal(5, 3)), torch.tensor(normal(5, 3))
+    optimizer = recipes.SGD(recipes.Schedule(0.1, 8, drops=[4]), 0.9, nesterov, weight_decay=0.05)
+    optimizer = recipes.SGD.from_config(optimizer.get_config())
+    peer = torch.optim.SGD([theirs], 0.1, 0.9, weight_decay=0.05, nesterov=nesterov)
+    schedule = torch.optim.lr_scheduler.MultiStepLR(peer, [4])
+    for step in range(8):
+        theirs.grad = torch.tensor(normal(5, 3, seed=step))
+        optimizer.apply([keras.ops.convert_to_tensor(normal(5, 3, seed=step))], [ours])
+        peer.step()
+        schedule.step()
+        np.testing.assert_allclose(ours.numpy(), theirs.numpy(), atol=1e-6)
+
+
+def test_muon_takes_an_orthogonal_step_from_a_rescaled_kernel():
+    start = normal(3, 3, 8, 6)
+    kernel = keras.Variable(start)
+    recipes.Muon(1.0, kernel_rate=0.5).apply(
+        [keras.ops.convert_to_tensor(normal(3, 3, 8, 6, seed=1))], [kernel]
+    )
+    step = (start * 6**0.5 / np.linalg.norm(start) - kernel.numpy()) / 0.5
+    assert np.linalg.svd(step.reshape(-1, 6), compute_uv=False) == pytest.approx(
+        np.ones(6), abs=0.35
+    )
+
+
+@pytest.mark.every_backend
+@pytest.mark.skipif(keras.backend.backend() == "jax", reason="XLA fuses Keras's own layer")
+@pytest.mark.parametrize("shape", [(3, 4, 5, 6), (1, 1, 1, 6)], ids=str)
+def test_fused_batch_norm_matches_keras(shape):
+    def train(kind):
+        model = keras.Sequential([keras.Input(shape[1:]), keras.layers.Dense(6), kind(momentum=0.5)])
+        model.layers[0].kernel.assign(normal(6, 6))
+        model.compile("sgd", "mse", run_eagerly=True)
+        for seed in range(2):
+            model.train_on_batch(normal(*shape, seed=seed), normal(*shape, seed=9))
+        return model.get_weights()
+
+    assert_same_weights(train(_fused_norm.BatchNormalization), train(keras.layers.BatchNormalization), atol=1e-5)
+
+
+def test_schedule_rises_then_falls():
+    rates = [float(recipes.Schedule(1.0, 6, warmup=2)(step)) for step in range(7)]
+    assert rates == [0.5, 1, 1, 0.75, 0.5, 0.25, 0]
+
+
+def test_recipes_are_data():
+    assert recipes.get("c3_cifar", epochs=16).drops == (10, 14)
+    assert recipes.RECIPES["c3_cifar"].epochs == 160
+    with pytest.raises(ValueError, match="one of 'fast'"):
+        recipes.get("quick")
+    with pytest.raises(ValueError, match="Expected `learning_rate`"):
+        recipes.get("fast", learning_rate=-1)
+
+
+@pytest.mark.every_backend
+def test_learns_and_leaves_a_usable_model(tmp_path):
+    (x, y), model = toy_arrays(count=101), toy_model(context="c3")
+    dataset = data.load(
+        ((x[:64], y[:64]), (x[64:], y[64:])), class_names=["red", "green", "$blue$"]
+    )
+    history = recipes.fit(model, dataset, recipes.get(SHORT, epochs=5), tmp_path, verbose=0).history
+    assert history["val_top1"][-1] > 0.9
+    assert json.loads((tmp_path / "history.json").read_text()) == history
+    assert (tmp_path / "curves.png").read_bytes().startswith(b"\x89PNG")
+    saved = keras.saving.load_model(tmp_path / "model.keras")
+    assert applications.class_names(saved) == dataset.class_names
+    assert_same_weights(saved.get_weights(), model.get_weights())
+    # 37 images do not fill three batches of 16, and each must still count once.
+    evaluated = model.evaluate(
+        x[64:].astype("float32"), y[64:], batch_size=37, verbose=0, return_dict=True
+    )
+    tolerance = (
+        1e-4
+        if json.loads((tmp_path / "settings.json").read_text())["choices"]["precision"] == "float32"
+        else 0.05
+    )
+    assert {name: history[f"val_{name}"][-1] for name in evaluated} == pytest.approx(
+        evaluated, rel=tolerance
+    )
+
+
+@pytest.mark.every_backend
+@pytest.mark.parametrize("precision", ["mixed_bfloat16", "mixed_float16"])
+def test_mixed_precision_trains_a_copy(precision):
+    class Spy(keras.callbacks.Callback):
+        def on_train_begin(self, logs=None):
+            self.types = [self.model.get_layer(name).compute_dtype for name in ("conv", "head")]
+
+    model, spy = toy_model(context="mscam"), Spy()
+    before = model.get_layer("conv").kernel.numpy().copy()
+    recipes.fit(model, toy_arrays(), SHORT, precision=precision, callbacks=[spy], verbose=0)
+    assert spy.types == [precision.removeprefix("mixed_"), "float32"]
+    assert model.get_layer("conv").compute_dtype == "float32"
+    assert not np.allclose(model.get_layer("conv").kernel.numpy(), before)
+
+
+def test_choices_on_an_accelerator(monkeypatch):
+    monkeypatch.setattr(_hardware, "on_accelerator", lambda: True)
+    monkeypatch.setattr(_hardware, "_gpu_generation", lambda: 9)
+    assert _hardware.choose(toy_model(), 390, 1, None) == _hardware.Choices(
+        "mixed_bfloat16", True, 15
+    )
+    monkeypatch.setattr(_hardware, "choose", lambda *_: _hardware.Choices("float32", True, 2))
+    model, plain = toy_model(), toy_model()
+    plain.set_weights(model.get_weights())
+    recipes.fit(model, toy_arrays(), SHORT, verbose=0)
+    monkeypatch.undo()
+    recipes.fit(plain, toy_arrays(), SHORT, precision="float32", verbose=0)
+    assert_same_weights(model.get_weights(), plain.get_weights(), atol=1e-4)
+
+
+def test_finetune_trains_head_and_blocks_then_the_body_but_never_batch_norm():
+    class Moved(keras.callbacks.Callback):
+        def on_epoch_end(self, epoch, logs=None):
+            now = {layer.name: layer.get_weights() for layer in self.model.layers}
+            moved.append({n for n in start if not all(map(np.array_equal, start[n], now[n]))})
+
+    model, moved = toy_model(context="se"), []
+    start = {layer.name: layer.get_weights() for layer in model.layers}
+    recipes.fit(
+        model, toy_arrays(), recipes.get("finetune", epochs=2), callbacks=[Moved()], verbose=0
+    )
+    assert moved == [{"head", "features_se"}, {"head", "features_se", "conv"}]
+    assert model.get_layer("norm").trainable
+
+
+def test_subclassed_model_with_logits(tmp_path):
+    class Net(keras.Model):
+        def __init__(self, **kwargs):
+            super().__init__(**kwargs)
+            self.head = keras.layers.Dense(3)
+
+        def call(self, x):
+            return self.head(keras.ops.mean(x, axis=(1, 2)) / 50 - 2)
+
+    model, (x, y) = Net(), toy_arrays()
+    recipes.fit(model, (x, y), recipes.get(SHORT, epochs=6), tmp_path, verbose=0)
+    assert (predict(model, x.astype("float32")).argmax(axis=1) == y).mean() > 0.9
+    assert (tmp_path / "model.keras").exists()
+
+
+@pytest.mark.parametrize("batched", [False, True])
+def test_users_own_tf_dataset(tmp_path, batched):
+    import tensorflow as tf
+
+    (x, y), model = toy_arrays(count=50), toy_model()
+    pipeline = tf.data.Dataset.from_tensor_slices((x, np.eye(3)[y] if batched else y))
+    pipeline = pipeline.batch(7) if batched else pipeline
+    options = {"class_names": "rgb", "precision": "float32", "verbose": 0}
+    history = recipes.fit(model, (pipeline, pipeline), SHORT, tmp_path, **options).history
+    assert history["val_loss"][-1] == pytest.approx(
+        model.evaluate(x, y, batch_size=50, verbose=0)[0], rel=1e-4
+    )
+    assert applications.class_names(keras.saving.load_model(tmp_path / "model.keras")) == list(
+        "rgb"
+    )
+    with pytest.raises(ValueError, match="repeats without end"):
+        recipes.fit(model, pipeline.repeat(), SHORT)
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [({"classes": 5}, "classes=3"), ({"input_shape": (9, 9, 3)}, "input_shape=dataset")],
+)
+def test_model_that_does_not_fit_the_data(options, message):
+    with pytest.raises(ValueError, match=message):
+        recipes.fit(toy_model(**options), toy_arrays(), SHORT)

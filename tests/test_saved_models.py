@@ -1,0 +1,42 @@
+"""Files that released versions wrote must open in every later one. Never regenerate a fixture."""
+
+import shutil
+
+import keras
+import numpy as np
+import pytest
+
+from keras_ctx import applications, layers, recipes
+from tests.helpers import ROOT, blocks_of, python, relative_error, toy_arrays, toy_model
+
+FIXTURES = ROOT / "tests/fixtures"
+RELOAD = """if True:
+    import sys, keras, numpy as np, keras_ctx
+    y = keras.saving.load_model(sys.argv[1]).predict_on_batch(np.load(sys.argv[2])["x"])
+    np.save(sys.argv[3], y)
+"""
+
+
+@pytest.mark.every_backend
+def test_released_model_opens_in_a_new_process(tmp_path):
+    arrays = FIXTURES / "every_block_v1.npz"
+    python("-c", RELOAD, FIXTURES / "every_block_v1.keras", arrays, tmp_path / "y.npy")
+    assert relative_error(np.load(tmp_path / "y.npy"), np.load(arrays)["y"]) < 1e-4
+
+
+@pytest.mark.every_backend
+def test_saves_and_reloads(tmp_path):
+    model = keras.saving.load_model(FIXTURES / "every_block_v1.keras")
+    assert {block.key for block in blocks_of(model)} == set(layers.BLOCKS)
+    model.save(tmp_path / "again.keras")
+    again = keras.saving.load_model(tmp_path / "again.keras")
+    assert applications.class_names(again) == ["a", "b", "ç"]
+    for old, new in zip(model.get_weights(), again.get_weights(), strict=True):
+        np.testing.assert_array_equal(old, new)
+
+
+def test_released_checkpoint_resumes(tmp_path):
+    run = shutil.copytree(FIXTURES / "run_v1", tmp_path / "run")
+    recipe = recipes.Recipe(2, batch_size=16, optimizer="muon")
+    history = recipes.fit(toy_model(context="c3"), toy_arrays(), recipe, run, verbose=0).history
+    assert history["loss"] == pytest.approx(np.load(FIXTURES / "run_v1_loss.npy"), rel=1e-3)
