@@ -10,7 +10,7 @@ os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
 if platform.machine() == "x86_64":  # TensorFlow leaves its faster kernels off on some such CPUs
     os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")
 
-from keras_ctx import applications, data, recipes  # noqa: E402
+from keras_ctx import applications, data, recipes
 
 # Sized so that a first run on the packaged sample ends within two minutes on two cores.
 _SAMPLE_RECIPE = {"epochs": 2, "batch_size": 32}

@@ -38,9 +38,8 @@ def main() -> None:
         precision=options.precision,
         verbose=_arguments.verbosity(),
     )
-    print(
-        f"Accuracy on {len(dataset.validation):,} held-out images: {history.history['val_top1'][-1]:.1%}"
-    )
+    accuracy = history.history["val_top1"][-1]
+    print(f"Accuracy on {len(dataset.validation):,} held-out images: {accuracy:.1%}")
     print(f"Saved model.keras and curves.png in {options.output}")
 
 

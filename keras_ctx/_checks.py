@@ -13,7 +13,7 @@ def reject(name: str, expected: str, value: object) -> NoReturn:
 
 
 def _is_count(value: object, least: int = 1) -> bool:
-    return isinstance(value, int | np.integer) and not isinstance(value, bool) and value >= least
+    return isinstance(value, int | np.integer) and type(value) is not bool and int(value) >= least
 
 
 def integer(name: str, value: Any, least: int = 1) -> int:

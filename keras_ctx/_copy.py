@@ -32,6 +32,7 @@ def copy_model(
     after: Mapping[_graph.Place, keras.Layer] | None = None,
     policy: str | None = None,
     rebuild: Rebuild = from_config,
+    source: keras.KerasTensor | None = None,
 ) -> keras.Model:
     """Return an uncompiled copy that shares nothing with `model`.
 
@@ -39,10 +40,11 @@ def copy_model(
         after: New layers, each to run on the output of the operation at a place in `model`.
         policy: A dtype policy for every layer. The outputs stay in float32.
         rebuild: Makes each new layer from the old one and its config.
+        source: A symbolic tensor for a Functional model to read, in place of its one input.
     """
     _graph.require_graph(model)
     copier = _Copier(after or {}, policy, rebuild, _output_layers(model) if policy else set())
-    copy = copier.copy(model)
+    copy = copier.copy(model, source)
     for old, new in copier.pairs:
         copier.copy_state(old, new)
     return copy
@@ -60,9 +62,11 @@ class _Copier:
         self.copies: dict[int, Any] = {}
         self.pairs: list[tuple[keras.Layer, keras.Layer]] = []
 
-    def copy(self, old: keras.Operation) -> Any:
+    def copy(self, old: keras.Operation, source: keras.KerasTensor | None = None) -> Any:
         if id(old) not in self.copies:
-            self.copies[id(old)] = self._model(old) if _graph.has_graph(old) else self._layer(old)
+            self.copies[id(old)] = (
+                self._model(old, source) if _graph.has_graph(old) else self._layer(old)
+            )
             if isinstance(old, keras.Layer):
                 self.pairs.append((old, self.copies[id(old)]))
         return self.copies[id(old)]
@@ -87,10 +91,10 @@ class _Copier:
             elif isinstance(new_part, keras.layers.Normalization):
                 new_part.finalize_state()
 
-    def _model(self, old: keras.Model) -> keras.Model:
+    def _model(self, old: keras.Model, source: keras.KerasTensor | None) -> keras.Model:
         inputs = keras.tree.map_structure(self._input, _graph.inputs_of(old))
         if isinstance(old, keras.Sequential):
-            chain = []
+            chain: list[Any] = []
             for layer in (_graph.source_of(_graph.inputs_of(old)), *old.layers):
                 chain.append(self.copy(layer) if chain else inputs)
                 if (id(old), id(layer)) in self.after:
@@ -103,7 +107,10 @@ class _Copier:
             block = self.after.get((id(old), id(operation)))
             return output if block is None else block(output)
 
-        return keras.Model(inputs, _graph.replay(old, inputs, call), name=old.name)
+        outputs = _graph.replay(old, inputs if source is None else source, call)
+        return keras.Model(
+            inputs if source is None else _graph.source_inputs(source), outputs, name=old.name
+        )
 
     def _input(self, tensor: keras.KerasTensor) -> keras.KerasTensor:
         config = _graph.source_of(tensor).get_config()

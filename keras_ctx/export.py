@@ -54,8 +54,7 @@ def export(
     _checks.number("tolerance", tolerance, "[0, inf)")
     _require_runtime(str(format), target)
     _require_free(path, overwrite)
-    if any(layer.compute_dtype in ("float16", "bfloat16") for layer in _graph.all_layers(model)):
-        model = copy_model(model, policy="float32")
+    model = _exportable(model)
     batches, signature = _examples(model, images)
     expected = [keras.tree.flatten(model.predict_on_batch(batch)) for batch in batches]
 
@@ -72,6 +71,21 @@ def export(
             path.rename(Path(scratch, "replaced"))
         draft.replace(path)
     return path
+
+
+def _exportable(model: keras.Model) -> keras.Model:
+    """Return the model, or a copy if it has parts that the converters get wrong."""
+
+    def normalizations(model: keras.Model) -> list[keras.Layer]:
+        return [x for x in _graph.all_layers(model) if isinstance(x, keras.layers.Normalization)]
+
+    is_16_bit = any("float16" in layer.compute_dtype for layer in _graph.all_layers(model))
+    if not is_16_bit and not (normalizations(model) and _graph.has_graph(model)):
+        return model
+    copy = copy_model(model, policy="float32")
+    for layer in normalizations(copy):  # as tensors, these become extra inputs of an ONNX file
+        layer.mean, layer.variance = map(keras.ops.convert_to_numpy, (layer.mean, layer.variance))
+    return copy
 
 
 def _examples(model: keras.Model, images: Any) -> tuple[list[Any], Any]:
@@ -104,8 +118,8 @@ def _examples(model: keras.Model, images: Any) -> tuple[list[Any], Any]:
 def _require_runtime(format: str, target: "_Target") -> None:
     if format != "saved_model" and keras.backend.backend() != "tensorflow":
         raise ValueError(
-            f"Export to {format} needs the TensorFlow backend. Save the model as a .keras file, and "
-            "load it with KERAS_BACKEND=tensorflow."
+            f"Export to {format} needs the TensorFlow backend. Save the model as a .keras file, "
+            "and load it with KERAS_BACKEND=tensorflow."
         )
     if missing := [name for name in target.modules if importlib.util.find_spec(name) is None]:
         packages = " ".join(name.replace("_", "-") for name in missing)

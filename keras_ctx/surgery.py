@@ -1,6 +1,7 @@
 """Insert context blocks into a trained model without changing its predictions."""
 
 from collections.abc import Callable, Iterable, Mapping
+from typing import TypeAlias
 
 import keras
 
@@ -9,8 +10,8 @@ from keras_ctx._copy import copy_model, from_config
 from keras_ctx._graph import Call
 from keras_ctx.layers import BLOCKS, Block
 
-BlockLike = str | keras.Layer
-Sites = str | Iterable[str] | Mapping[str, BlockLike] | Callable[[keras.Layer], bool]
+BlockLike: TypeAlias = str | keras.Layer
+Sites: TypeAlias = str | Iterable[str] | Mapping[str, BlockLike] | Callable[[keras.Layer], bool]
 
 
 def insert_blocks(

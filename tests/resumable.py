@@ -21,7 +21,7 @@ def train(output, callbacks=()):
 def kill_on(count):
     """Return a function that kills the process on its call number `count`."""
     calls = iter(range(1, 1000))
-    return lambda *_: next(calls) == count and os.kill(os.getpid(), signal.SIGKILL)
+    return lambda *_, **__: next(calls) == count and os.kill(os.getpid(), signal.SIGKILL)
 
 
 def kill_while_writing(name, count):

@@ -22,7 +22,8 @@ def test_trains_without_tensorflow(tmp_path):
         from keras_ctx import recipes
         assert not {"huggingface_hub", "safetensors", "torch"} & set(sys.modules)
         from tests.helpers import toy_arrays, toy_model
-        recipes.fit(toy_model(context="c3"), toy_arrays(), recipes.get("fast", epochs=1), sys.argv[1])
+        recipe = recipes.get("fast", epochs=1)
+        recipes.fit(toy_model(context="c3"), toy_arrays(), recipe, sys.argv[1])
     """
     python("-c", script, tmp_path, KERAS_BACKEND="jax")
     assert (tmp_path / "model.keras").exists()

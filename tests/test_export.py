@@ -4,7 +4,7 @@ import keras
 import numpy as np
 import pytest
 
-from keras_ctx import export, layers
+from keras_ctx import applications, export, layers
 from tests.gradients import BACKEND
 from tests.helpers import images, normal, open_gates, predict, relative_error, toy_model
 from tests.test_fast_forms import c3_with_spread
@@ -80,6 +80,29 @@ def test_several_inputs_and_outputs(tmp_path, format):
     scores = toy_model(context="se")(picture)
     model = keras.Model([picture, extra], {"z": scores, "a": keras.layers.Dense(3)(extra)})
     assert export.export(model, tmp_path / PATHS[format]).exists()
+
+
+@pytest.mark.parametrize("format", ["onnx", "litert"])
+def test_blocks_whose_gates_are_still_closed(tmp_path, format):
+    blocks = [block() for block in layers.BLOCKS.values()]
+    blocks += [layers.C3(grid=2, encoder_decoder=False), layers.MSCAM(width=0.5)]
+    model, x = keras.Sequential([keras.Input((6, 6, 4), name="x"), *blocks]), normal(2, 6, 6, 4)
+    np.testing.assert_array_equal(
+        runner(format, export.export(model, tmp_path / PATHS[format]))(x), x
+    )
+
+
+@every_format
+def test_a_network_behind_a_normalization(tmp_path, format):
+    normalization = keras.layers.Normalization()
+    normalization.adapt(images(4, 8, 8, 3))
+    network = applications.CifarResNet(8, input_shape=(8, 8, 3), classes=3)
+    model, x = (
+        keras.Sequential([keras.Input((8, 8, 3), name="x"), normalization, network]),
+        images(2, 8, 8, 3),
+    )
+    run = runner(format, export.export(model, tmp_path / PATHS[format]))
+    assert relative_error(run(x), predict(model, x)) < 1e-4
 
 
 def test_unknown_sizes(tmp_path):

@@ -45,14 +45,18 @@ def test_muon_takes_an_orthogonal_step_from_a_rescaled_kernel():
 @pytest.mark.parametrize("shape", [(3, 4, 5, 6), (1, 1, 1, 6)], ids=str)
 def test_fused_batch_norm_matches_keras(shape):
     def train(kind):
-        model = keras.Sequential([keras.Input(shape[1:]), keras.layers.Dense(6), kind(momentum=0.5)])
+        model = keras.Sequential(
+            [keras.Input(shape[1:]), keras.layers.Dense(6), kind(momentum=0.5)]
+        )
         model.layers[0].kernel.assign(normal(6, 6))
         model.compile("sgd", "mse", run_eagerly=True)
         for seed in range(2):
             model.train_on_batch(normal(*shape, seed=seed), normal(*shape, seed=9))
         return model.get_weights()
 
-    assert_same_weights(train(_fused_norm.BatchNormalization), train(keras.layers.BatchNormalization), atol=1e-5)
+    assert_same_weights(
+        train(_fused_norm.BatchNormalization), train(keras.layers.BatchNormalization), atol=1e-5
+    )
 
 
 def test_schedule_rises_then_falls():

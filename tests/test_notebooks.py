@@ -25,7 +25,9 @@ tfds.load = load
 OVERRIDES = {
     "1_add_a_block": "EPOCHS = 1",
     "2_finetune_and_export": "PHOTOS, IMAGE_SIZE, EPOCHS = 'photos', 64, 1",
-    "3_compare_blocks": "from tests.helpers import toy_model as MODEL\nDATA, EPOCHS, SEEDS = 'toy.npz', 1, 1",
+    "3_compare_blocks": (
+        "from tests.helpers import toy_model as MODEL\nDATA, EPOCHS, SEEDS = 'toy.npz', 1, 1"
+    ),
     "4_look_inside": (
         "EPOCHS = 1\nimport keras_ctx.data as d\nload = d.load\nd.load = lambda _: load('ten.npz')"
     ),

@@ -101,8 +101,12 @@ def _maps(
         )
     position = _position(model, calls, layer, layout)
     target, _, shape = calls[position]
-    head = [operation for operation, *_ in calls[position + 1 :] if not isinstance(operation, keras.Model)]
-    squasher = next(
+    head = [
+        operation
+        for operation, *_ in calls[position + 1 :]
+        if not isinstance(operation, keras.Model)
+    ]
+    squasher: Any = next(
         (op for op in reversed(head) if _squashes(op) or getattr(op, "weights", None)), None
     )
     if linear_head:

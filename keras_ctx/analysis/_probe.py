@@ -61,7 +61,7 @@ def run(model: keras.Model, inputs: Any, tap: Tap) -> Any:
 
 def shapes(model: keras.Model, inputs: Any) -> list[tuple[keras.Operation, Any, Any]]:
     """Return each call as (operation, shape of its first input, shape of its output), in order."""
-    calls = []
+    calls: list[Any] = []
 
     def tap(operation: keras.Operation, call: Any, *args: Any, **kwargs: Any) -> Any:
         output = call(*args, **kwargs)

@@ -9,8 +9,8 @@ import keras
 import numpy as np
 from keras import layers
 
-from keras_ctx import _checks, _graph
-from keras_ctx._copy import from_config
+from keras_ctx import _checks
+from keras_ctx._copy import copy_model, from_config
 from keras_ctx.applications import _weight_files
 from keras_ctx.applications._architecture import Architecture
 from keras_ctx.applications._parts import channel_axis
@@ -97,7 +97,7 @@ def assemble(
         model = insert_blocks(model, context, context_after)
     if file and file.has_blocks:
         file.load_into(model)
-    return model if input_tensor is None else _attach(model, images)
+    return model if input_tensor is None else copy_model(model, source=images)
 
 
 def constructor(name: str, summary: str, architecture: Architecture) -> Callable[..., keras.Model]:
@@ -149,8 +149,12 @@ def _check_imagenet(architecture: Architecture, images: Tensor, stem: str | None
 
 def _scale(images: Tensor, architecture: Architecture) -> Tensor:
     if architecture.standardizes and images.shape[channel_axis()] == 3:
-        statistics = _IMAGENET_MEAN.tolist(), np.square(_IMAGENET_DEVIATION).tolist()
-        return layers.Normalization(channel_axis(), *statistics, name="scaling")(images)
+        # A Normalization layer's statistics would become extra inputs of an ONNX export.
+        shape = (3,) if channel_axis() == -1 else (3, 1, 1)
+        scale, offset = 1 / _IMAGENET_DEVIATION, -_IMAGENET_MEAN / _IMAGENET_DEVIATION
+        return layers.Rescaling(
+            *(x.reshape(shape).tolist() for x in (scale, offset)), name="scaling"
+        )(images)
     return layers.Rescaling(1 / 127.5, -1.0, name="scaling")(images)
 
 
@@ -169,14 +173,3 @@ def _paper_sites(architecture: Architecture, block: BlockLike, known_size: bool)
         return from_config(layer, config | unset)
 
     return {site: at(options) for site, options in sites.items()}
-
-
-def _attach(model: keras.Model, tensor: Tensor) -> keras.Model:
-    """Return the same layers as one flat model that reads its images from `tensor`."""
-
-    def call(operation: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
-        return args[0] if isinstance(operation, layers.InputLayer) else operation(*args, **kwargs)
-
-    return keras.Model(
-        _graph.source_inputs(tensor), _graph.replay(model, tensor, call), name=model.name
-    )

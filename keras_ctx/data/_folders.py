@@ -99,8 +99,8 @@ def _read_all(store: DecodingStore, paths: list[str], skip: bool) -> tuple[np.nd
     if failures and not skip:
         lines = "".join(f"\n  {paths[index]}: {failures[index]}" for index in sorted(failures))
         raise UnreadableImage(
-            f"Cannot read {len(failures)} of {len(paths)} images. Fix or remove them, or leave them "
-            f"out with `skip_unreadable=True` (--skip-unreadable):{lines}"
+            f"Cannot read {len(failures)} of {len(paths)} images. Fix or remove them, or leave "
+            f"them out with `skip_unreadable=True` (--skip-unreadable):{lines}"
         )
     return ~np.isin(np.arange(len(paths)), list(failures)), zlib.crc32(checksums.tobytes())
 

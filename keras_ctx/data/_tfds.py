@@ -33,7 +33,8 @@ def from_tfds(
     except tfds.core.registered.DatasetNotFoundError as error:
         known = ["sample", *tfds.list_builders(with_community_datasets=False)]
         raise FileNotFoundError(
-            f"{name!r} is neither a path that exists nor a TFDS data set.{_checks.suggestion(name, known)}"
+            f"{name!r} is neither a path that exists nor a TFDS data set."
+            + _checks.suggestion(name, known)
         ) from error
     features, keys = builder.info.features, builder.info.supervised_keys or ("image", "label")
     kinds = [

@@ -96,15 +96,15 @@ class C3(Block):
             nodes = _STANDARDIZED_NODES if self.standardize else _NODES
             states = _messages.pass_messages(self._means(states, weights), states, nodes)
             states = ops.cast(states, x.dtype)
-        if self.encoder_decoder:
-            states = _hidden(states, weights["encoder_out"].then(weights["decoder_in"]))
-            # The bias rides in the product, which saves a pass over the full-size result.
-            kernel, bias = weights["decoder_out"].times(gain)
-            states = ops.concatenate([states, ops.ones_like(states[:, :1])], axis=1)
-            maps = _per_channel(states, ops.concatenate([kernel, bias[None]]))
-        else:
-            maps = scaled(states, gain)
-        return _resample.from_grid(maps, self.grid, ops.shape(x)[1:3])
+        size = ops.shape(x)[1:3]
+        if not self.encoder_decoder:
+            return scaled(_resample.from_grid(states, self.grid, size), gain)
+        states = _hidden(states, weights["encoder_out"].then(weights["decoder_in"]))
+        # The bias rides in the product, which saves a pass over the full-size result.
+        kernel, bias = weights["decoder_out"].times(gain)
+        states = ops.concatenate([states, ops.ones_like(states[:, :1])], axis=1)
+        maps = _per_channel(states, ops.concatenate([kernel, bias[None]]))
+        return _resample.from_grid(maps, self.grid, size)
 
     def _encode(self, x: Tensor, weights: Weights) -> Tensor:
         """(batch, H, W, C) to each channel's state, (batch, features, C)."""

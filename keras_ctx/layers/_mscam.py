@@ -43,7 +43,11 @@ class MSCAM(MultiScaleBlock):
         return mscam_shapes(channels, self.reduction, self.grids)
 
     def _branch(self, u: Tensor, weights: Weights, gain: Tensor | None, training: bool) -> Tensor:
-        return mscam(u, weights, self.grids, gain)
+        if training or is_static(u.shape[0]):
+            return mscam(u, weights, self.grids, gain)
+        # LiteRT's converter makes an empty tensor of a closed gate times the scales of an unknown
+        # batch. It handles the gate at the very end.
+        return scaled(mscam(u, weights, self.grids, gain=None), gain)
 
     def _branch_view(self, u: Tensor, weights: Weights) -> dict[str, Tensor]:
         return {"channel_weights": channel_weights(u, weights, self.grids)}

@@ -11,7 +11,7 @@ from keras_ctx.layers._tensors import Shape, Tensor
 
 @keras.saving.register_keras_serializable(package="keras_ctx")
 class ResizeLike(keras.layers.Layer):
-    """Call as `layer(x, like)` to resize the map `x` bilinearly to the height and width of `like`."""
+    """Call as `layer(x, like)` to resize `x` bilinearly to the height and width of `like`."""
 
     def __init__(self, data_format: str | None = None, **kwargs: Any) -> None:
         super().__init__(**kwargs)

@@ -33,7 +33,7 @@ class SqueezeExcite(Block):
         return excitation_shapes(channels, self.reduction)
 
     def _forward(self, x: Tensor, weights: Weights, gain: Tensor | None, training: bool) -> Tensor:
-        return x * towards_one(self._view(x, weights)["channel_weights"], gain)[:, None, None]
+        return x * towards_one(self._view(x, weights)["channel_weights"][:, None, None], gain)
 
     def _view(self, x: Tensor, weights: Weights) -> dict[str, Tensor]:
         return {"channel_weights": ops.sigmoid(excitation(ops.mean(x, axis=(1, 2)), weights))}

@@ -17,7 +17,9 @@ class BatchNormalization(keras.layers.BatchNormalization):
     """The same numbers and weights as Keras's layer, which it defers to outside the usual case."""
 
     def call(self, inputs: Tensor, training: bool | None = None, mask: Any = None) -> Tensor:
-        is_usual = self.scale and self.center and mask is None and not getattr(self, "renorm", False)
+        is_usual = (
+            self.scale and self.center and mask is None and not getattr(self, "renorm", False)
+        )
         is_map = len(inputs.shape) == 4 and self.axis in (-1, 3)
         # cuDNN refuses a smaller epsilon.
         if not (training and self.trainable and is_usual and is_map and self.epsilon >= 1e-5):
@@ -42,5 +44,7 @@ def _torch(x: Tensor, gamma: Tensor, beta: Tensor, epsilon: float) -> Any:
     import torch
 
     mean, variance = torch.zeros_like(gamma), torch.zeros_like(gamma)
-    y = torch.batch_norm(x.permute(0, 3, 1, 2), gamma, beta, mean, variance, True, 1.0, epsilon, True)
+    y = torch.batch_norm(
+        x.permute(0, 3, 1, 2), gamma, beta, mean, variance, True, 1.0, epsilon, True
+    )
     return y.permute(0, 2, 3, 1), mean, variance.nan_to_num(0.0)  # one value has no variance

@@ -32,7 +32,7 @@ def choose(
         precision = (
             own[0] if own else _fastest_precision() if _graph.has_graph(model) else "float32"
         )
-    # XLA's convolutions are slower than TensorFlow's own on a CPU, as are its depthwise ones on a GPU.
+    # XLA convolves more slowly than TensorFlow on a CPU and, by report, depthwise on a GPU.
     depthwise = keras.layers.DepthwiseConv2D, keras.layers.SeparableConv2D
     suits_xla = (
         on_accelerator() and replicas == 1 and not any(isinstance(x, depthwise) for x in layers)

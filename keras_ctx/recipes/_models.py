@@ -101,7 +101,9 @@ def training_copy(model: keras.Model, choices: Choices, devices: Devices) -> ker
         keras.utils.set_random_seed(0)
 
     is_jax = keras.backend.backend() == "jax"
-    fuses = not (is_jax or choices.jit_compile or devices.replicas > 1 or choices.precision == "float64")
+    fuses = not (
+        is_jax or choices.jit_compile or devices.replicas > 1 or choices.precision == "float64"
+    )
 
     def rebuild(layer: keras.Layer, config: dict[str, Any]) -> keras.Layer:
         if isinstance(layer, keras.layers.BatchNormalization):

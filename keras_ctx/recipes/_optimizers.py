@@ -40,7 +40,7 @@ class SGD(keras.optimizers.Optimizer):
     """SGD that matches PyTorch's step for step.
 
     Keras's own SGD keeps the rate inside the momentum and applies weight decay outside it. The
-    first differs after each drop of the rate, and the second makes a paper's decay ten times weaker.
+    first differs after each drop of the rate. The second makes a paper's decay ten times weaker.
     """
 
     def __init__(

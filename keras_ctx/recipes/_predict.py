@@ -36,7 +36,7 @@ def predict(
         f for p in given for f in (data.image_files(p) if Path(p).is_dir() else [os.fspath(p)])
     ]
     if not files:
-        raise FileNotFoundError(f"There are no images in {list(map(os.fspath, given))}.")
+        raise FileNotFoundError(f"There are no images in {list(map(str, given))}.")
     network: keras.Model = (
         model if isinstance(model, keras.Model) else keras.saving.load_model(model)
     )
