@@ -8,11 +8,8 @@ XLA. The package's block has its identity gate open; the literal ones have no ga
 
 import argparse
 import functools
-import os
 from typing import Any
 
-os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # PyTorch shares the GPU
-os.environ.setdefault("TF_FORCE_GPU_ALLOW_GROWTH", "true")
 
 import keras
 import numpy as np

@@ -77,6 +77,16 @@ def build(name: str, shape: Sequence[int], **options: Any) -> keras.Model:
     return keras.Model(inputs, block(inputs, **options))
 
 
+class MSCAM(layers.Layer):
+    """The literal block as a template for `context=`."""
+
+    def build(self, input_shape: Sequence[int]) -> None:
+        self.block = build("mscam", input_shape[1:])
+
+    def call(self, x: Any) -> Any:
+        return self.block(x)
+
+
 def set_weights(model: keras.Model, arrays: Sequence[np.ndarray]) -> None:
     """Load the weights of the package's block, less its gate, into the result of `build`."""
     variables = [w for layer in sorted(model.layers, key=lambda x: x.name) for w in layer.weights]

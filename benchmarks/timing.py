@@ -40,11 +40,13 @@ def seconds(step: Step) -> float:
     return time.perf_counter() - start
 
 
-def race(sides: dict[str, list[Step]], budget: float = 0.6) -> dict[str, tuple[float, Step]]:
+def race(
+    sides: dict[str, list[Step]], budget: float = 0.6, least: int = 2
+) -> dict[str, tuple[float, Step]]:
     """Return each side's fastest candidate and its median seconds.
 
     After a warm-up call the candidates take turns, so that drift in the machine's speed falls on
-    all alike. Each runs for `budget` seconds, and at least twice. A candidate is dropped early if
+    all alike. Each runs for `budget` seconds, and `least` times. A candidate is dropped early if
     its warm-up, less 10 seconds for compiling, took three times that of another on its side.
     """
     timings: dict[str, dict[Step, list[float]]] = {}
@@ -54,7 +56,9 @@ def race(sides: dict[str, list[Step]], budget: float = 0.6) -> dict[str, tuple[f
             s: [] for s, t in zip(steps, first, strict=True) if t - 10 < 3 * min(first)
         }
     runs = [run for side in timings.values() for run in side.items()]
-    while runs := [(step, times) for step, times in runs if len(times) < 2 or sum(times) < budget]:
+    while runs := [
+        (step, times) for step, times in runs if len(times) < least or sum(times) < budget
+    ]:
         for step, times in runs:
             times.append(seconds(step))
     return {

@@ -1,5 +1,6 @@
 """The one function that copies a model, with its weights and its frozen layers."""
 
+import contextlib
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -44,7 +45,8 @@ def copy_model(
     """
     _graph.require_graph(model)
     copier = _Copier(after or {}, policy, rebuild, _output_layers(model) if policy else set())
-    copy = copier.copy(model, source)
+    with copier.building:
+        copy = copier.copy(model, source)
     for old, new in copier.pairs:
         copier.copy_state(old, new)
     return copy
@@ -59,6 +61,7 @@ class _Copier:
         outputs: set[int],
     ) -> None:
         self.after, self.policy, self.rebuild, self.outputs = after, policy, rebuild, outputs
+        self.building = contextlib.ExitStack()
         self.copies: dict[int, Any] = {}
         self.pairs: list[tuple[keras.Layer, keras.Layer]] = []
 
@@ -125,12 +128,17 @@ class _Copier:
                 return from_config(old, config)
             if self.policy:
                 config["dtype"] = "float32" if id(old) in self.outputs else self.policy
-            return self.rebuild(old, config)
+            new = self.rebuild(old, config)
         except (NotImplementedError, TypeError, ValueError) as error:
             raise ValueError(
                 f"Cannot copy the layer {old.name!r}: a {type(old).__name__} is not rebuilt by its "
                 f"own `get_config` and `from_config`. {error}"
             ) from error
+        if isinstance(new, keras.layers.Conv2D | keras.layers.Dense):
+            # Drawing numbers that are about to be replaced would take a quarter of the time.
+            self.building.callback(setattr, new, "kernel_initializer", new.kernel_initializer)
+            new.kernel_initializer = keras.initializers.Zeros()
+        return new
 
 
 def _output_layers(model: keras.Model) -> set[int]:

@@ -35,7 +35,9 @@ def test_every_block_with_a_dynamic_batch(tmp_path, format, policy):
     def build(policy):
         keras.config.set_dtype_policy(policy)
         blocks = [block() for block in layers.BLOCKS.values()]
-        return keras.Sequential([keras.Input((9, 7, 52), name="x"), layers.C3(grid=4), *blocks])
+        return keras.Sequential(
+            [keras.Input((9, 7, 52), name="x"), layers.C3(grid=4), layers.C3(grid=(3, 7)), *blocks]
+        )
 
     model, exact, x = open_gates(build(policy)), build("float32"), normal(5, 9, 7, 52)
     exact.set_weights(model.get_weights())

@@ -45,6 +45,17 @@ def test_c3_standardized_with_an_outlying_channel():
     assert_exact(block, x, MODES[0])
 
 
+@pytest.mark.parametrize(
+    ("policy", "limit"), [("float32", 1e-4), ("mixed_float16", 5e-3), ("mixed_bfloat16", 4e-2)]
+)
+@pytest.mark.parametrize("mode", MODES[-2:])
+def test_c3_on_a_grid_that_divides_the_map(policy, limit, mode):
+    block, x = layers.C3(grid=(4, 3), reduction=2, dtype=policy), normal(2, 8, 9, 20)
+    block.build(x.shape)
+    measured = errors(randomize(block), x, mode)
+    assert (max(measured.values()) if policy == "float32" else measured["branch"]) < limit
+
+
 def test_c3_takes_leading_axes():
     x = normal(2, 3, 7, 7, 64)
     block = layers.C3()

@@ -6,7 +6,7 @@ import pytest
 import torch
 
 from keras_ctx import applications, data, recipes
-from keras_ctx.recipes import _fused_norm, _hardware
+from keras_ctx.recipes import _hardware
 from tests.helpers import assert_same_weights, normal, predict, toy_arrays, toy_model
 
 SHORT = recipes.get("fast", epochs=2, batch_size=16)
@@ -37,25 +37,6 @@ def test_muon_takes_an_orthogonal_step_from_a_rescaled_kernel():
     step = (start * 6**0.5 / np.linalg.norm(start) - kernel.numpy()) / 0.5
     assert np.linalg.svd(step.reshape(-1, 6), compute_uv=False) == pytest.approx(
         np.ones(6), abs=0.35
-    )
-
-
-@pytest.mark.every_backend
-@pytest.mark.skipif(keras.backend.backend() == "jax", reason="XLA fuses Keras's own layer")
-@pytest.mark.parametrize("shape", [(3, 4, 5, 6), (1, 1, 1, 6)], ids=str)
-def test_fused_batch_norm_matches_keras(shape):
-    def train(kind):
-        model = keras.Sequential(
-            [keras.Input(shape[1:]), keras.layers.Dense(6), kind(momentum=0.5)]
-        )
-        model.layers[0].kernel.assign(normal(6, 6))
-        model.compile("sgd", "mse", run_eagerly=True)
-        for seed in range(2):
-            model.train_on_batch(normal(*shape, seed=seed), normal(*shape, seed=9))
-        return model.get_weights()
-
-    assert_same_weights(
-        train(_fused_norm.BatchNormalization), train(keras.layers.BatchNormalization), atol=1e-5
     )
 
 

@@ -41,6 +41,7 @@ def test_nested_model(size):
         weight.assign(weight + 1)
     assert_same_weights(before, model.get_weights())
     assert model.get_config() == config
+    assert new.get_layer("stem").get_config() == model.get_layer("stem").get_config()
 
 
 @pytest.mark.parametrize("key", layers.BLOCKS)

@@ -5,6 +5,7 @@ from typing import Any
 import keras
 from keras import layers
 
+from keras_ctx.layers._fused_norm import BatchNormalization
 from keras_ctx.layers._tensors import Tensor
 
 TORCH_NORM = {"momentum": 0.9, "epsilon": 1e-5}
@@ -16,7 +17,7 @@ def channel_axis() -> int:
 
 
 def norm(x: Tensor, name: str, settings: dict[str, float]) -> Tensor:
-    return layers.BatchNormalization(channel_axis(), name=name, **settings)(x)
+    return BatchNormalization(channel_axis(), name=name, **settings)(x)
 
 
 def he_conv(

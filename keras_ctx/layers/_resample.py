@@ -45,6 +45,10 @@ def bilinear(size: Size, cells: Size) -> Tensor:
 def to_grid(x: Tensor, grid: tuple[int, int]) -> Tensor:
     """Pool (batch, H, W, C) to (batch, cells, C)."""
     batch, height, width, channels = ops.shape(x)
+    if is_static(height) and is_static(width) and height % grid[0] == width % grid[1] == 0:
+        window, (height, width) = (height // grid[0], width // grid[1]), grid
+        if window != (1, 1):  # equal bins suit the stock kernel, which is faster
+            x = ops.average_pool(x, window, window, data_format="channels_last")
     if not _same(height, grid[0]):
         rows = ops.reshape(x, (batch, height, width * channels))
         x = mix(constant(pooling(height, grid[0]), x), rows)

@@ -27,7 +27,8 @@ _KERNEL_TRANSFORM_ROWS = 48  # transforming the kernel costs this many rows, per
 _TILE_TRANSFORM_CHANNELS = {"torch": 220, "jax": 100}  # a row's transforms, as extra channels
 _DEFAULT_TILE_TRANSFORM_CHANNELS = 170
 _ASSUMED_TRAINING_BATCH = 32
-_SMALL_MAP = 64  # pixels, up to which the backends' own convolutions can be many times slower
+# On maps this small and this wide, a dilated convolution's gradient can be many times slower.
+_CLIFF_PIXELS, _CLIFF_CHANNELS = 64, 32
 
 
 def choose_tiles(x: Tensor, rates: Sequence[int], training: bool) -> list[int] | None:
@@ -50,7 +51,8 @@ def choose_tiles(x: Tensor, rates: Sequence[int], training: bool) -> list[int] |
     options = (1, 2) if "16" in keras.backend.standardize_dtype(x.dtype) else (1, 2, 4)
     tiles = [min(options, key=functools.partial(cost, rate)) for rate in rates]
     direct = 9 * height * width * batch * len(rates)
-    return tiles if height * width <= _SMALL_MAP or sum(map(cost, rates, tiles)) < direct else None
+    near_cliff = training and height * width <= _CLIFF_PIXELS and channels >= _CLIFF_CHANNELS
+    return tiles if near_cliff or sum(map(cost, rates, tiles)) < direct else None
 
 
 def pad(x: Tensor) -> Tensor:

@@ -89,7 +89,7 @@ def fit(
         if not checkpoint.finished:
             keeper = Keeper(writable, checkpoint)
             with devices.scope():
-                copy = _models.training_copy(model, choices, devices)
+                copy = _models.training_copy(model, choices.precision, devices)
                 train(copy, recipe, feed, choices, from_logits, keeper, callbacks, verbose)
             checkpoint = keeper.checkpoint
         assign(model.variables, checkpoint.model)

@@ -9,11 +9,9 @@ import numpy as np
 
 from keras_ctx import _graph
 from keras_ctx._copy import copy_model, from_config
-from keras_ctx.layers import Block, Metadata
-from keras_ctx.recipes import _fused_norm
+from keras_ctx.layers import Block, Metadata, _fused_norm
 from keras_ctx.recipes._devices import Devices
 from keras_ctx.recipes._feeds import Feed
-from keras_ctx.recipes._hardware import Choices
 
 
 def is_channels_first(model: keras.Model) -> bool:
@@ -88,10 +86,10 @@ def describe(model: keras.Model) -> dict[str, Any]:
     }
 
 
-def training_copy(model: keras.Model, choices: Choices, devices: Devices) -> keras.Model:
+def training_copy(model: keras.Model, precision: str, devices: Devices) -> keras.Model:
     """Return the model to train. Call it within `devices.scope()`."""
     if not _graph.has_graph(model):
-        if devices.replicas > 1 or choices.precision not in {
+        if devices.replicas > 1 or precision not in {
             x.dtype_policy.name for x in _graph.all_layers(model)
         }:
             _graph.require_graph(model)
@@ -100,20 +98,15 @@ def training_copy(model: keras.Model, choices: Choices, devices: Devices) -> ker
     if devices.processes > 1:  # JAX insists that every process draws the same first weights
         keras.utils.set_random_seed(0)
 
-    is_jax = keras.backend.backend() == "jax"
-    fuses = not (
-        is_jax or choices.jit_compile or devices.replicas > 1 or choices.precision == "float64"
-    )
-
     def rebuild(layer: keras.Layer, config: dict[str, Any]) -> keras.Layer:
         if isinstance(layer, keras.layers.BatchNormalization):
             # TensorFlow must be told to pool the statistics. JAX always does, and refuses the flag.
             config["synchronized"] = devices.is_strategy and devices.replicas > 1
-        if type(layer) is keras.layers.BatchNormalization and fuses:
+        if type(layer) is keras.layers.BatchNormalization:
             return _fused_norm.BatchNormalization.from_config(config)
         return from_config(layer, config)
 
-    return copy_model(model, policy=choices.precision, rebuild=rebuild)
+    return copy_model(model, policy=precision, rebuild=rebuild)
 
 
 def with_metadata(model: keras.Model, feed: Feed, metadata: Metadata | None) -> keras.Model:

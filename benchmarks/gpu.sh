@@ -1,0 +1,56 @@
+#!/usr/bin/env bash
+# Every GPU check, on a machine with Keras, JAX, PyTorch and pytest. TensorFlow is not needed.
+#
+#   benchmarks/gpu.sh [tests] [blocks] [models] [cifar DATA]
+#
+# With no arguments it runs the first three. DATA is CIFAR-100 in any form that data.load takes.
+# Logs and runs go to $OUT, by default runs/gpu.
+set -uo pipefail
+cd "$(dirname "$0")/.."
+export KERAS_BACKEND="${KERAS_BACKEND:-jax}" XLA_PYTHON_CLIENT_PREALLOCATE=false
+export PYTHONPATH="$PWD${PYTHONPATH:+:$PYTHONPATH}"
+out="${OUT:-runs/gpu}"
+mkdir -p "$out"
+status=0
+
+log() {
+    local name="$1"
+    shift
+    "$@" 2>&1 | tee -a "$out/$name.log" || status=1
+}
+
+[ $# -gt 0 ] || set -- tests blocks models
+while [ $# -gt 0 ]; do
+    case "$1" in
+    tests) # the float32 limit of 1e-4 is for true float32, so TF32 is off
+        NVIDIA_TF32_OVERRIDE=0 JAX_DEFAULT_MATMUL_PRECISION=highest \
+            log tests python -m pytest -q tests/test_block_contract.py tests/test_fast_forms.py
+        ;;
+    blocks)
+        log blocks python -m benchmarks.blocks
+        log blocks python -m benchmarks.blocks --policy mixed_bfloat16
+        log blocks python -m benchmarks.blocks --inference
+        ;;
+    models)
+        log models python -m benchmarks.models twins blocks --batch 64
+        log models python -m benchmarks.training --steps 96 --bfloat16
+        ;;
+    cifar) # twelve runs at once; each resumes if it is cut short
+        shift
+        for seed in 0 1 2; do
+            for context in none c3 se mscam; do
+                python applications/train.py --data "$1" --context "$context" --seed "$seed" \
+                    --output "$out/$context-seed$seed" >>"$out/$context-seed$seed.log" 2>&1 &
+            done
+        done
+        for job in $(jobs -p); do wait "$job" || status=1; done
+        grep -H Accuracy "$out"/*-seed*.log
+        ;;
+    *)
+        echo "Unknown part: $1" >&2
+        exit 2
+        ;;
+    esac
+    shift
+done
+exit "$status"

@@ -1,0 +1,141 @@
+"""Time `recipes.fit` on ResNet-20 with C3: against its own step on a constant batch, and PyTorch.
+
+python -m benchmarks.training [--steps N]
+"""
+
+import argparse
+import functools
+import statistics
+import tempfile
+import time
+from pathlib import Path
+from typing import Any
+
+import keras
+import numpy as np
+import torch
+from PIL import Image
+from torch import nn
+
+from benchmarks.timing import Step, heading, race, row, seconds
+from keras_ctx import applications, data, layers, recipes
+from tests import reference
+from tests.helpers import images
+
+BATCH = recipes.RECIPES["fast"].batch_size
+
+
+class Clock(keras.callbacks.Callback):
+    """Times each epoch's training steps, and after each the same steps on a constant batch."""
+
+    def __init__(self, steps: int) -> None:
+        super().__init__()
+        self.steps, self.batch = steps, (images(BATCH, 32, 32, 3), np.zeros(BATCH, "int32"))
+        self.fed: list[float] = []
+        self.constant: list[float] = []
+
+    def on_epoch_begin(self, epoch: int, logs: Any = None) -> None:
+        self.start = time.perf_counter()
+
+    def on_test_begin(self, logs: Any = None) -> None:
+        self.fed.append((time.perf_counter() - self.start) / self.steps)
+
+    def on_epoch_end(self, epoch: int, logs: Any = None) -> None:
+        step = functools.partial(self.model.train_on_batch, *self.batch)
+        self.constant.append(statistics.fmean(seconds(step) for _ in range(self.steps)))
+
+
+class TorchC3(nn.Module):
+    def __init__(self, grid: int) -> None:
+        super().__init__()
+        block = layers.C3(grid=grid, identity_start=False)
+        block.build((None, grid, grid, 1))
+        arrays = (
+            reference.to_torch_layout(torch.tensor(w)).contiguous() for w in block.get_weights()
+        )
+        self.grid, self.arrays = grid, nn.ParameterList(arrays)
+
+    def forward(self, x: Any) -> Any:
+        return reference.c3(x, iter(self.arrays), self.grid)
+
+
+class TorchResidual(nn.Module):
+    def __init__(self, inputs: int, outputs: int) -> None:
+        super().__init__()
+        stride = outputs // inputs
+        self.branch = nn.Sequential(
+            unit(inputs, outputs, 3, stride), nn.ReLU(True), unit(outputs, outputs, 3)
+        )
+        self.shortcut = nn.Identity() if stride == 1 else unit(inputs, outputs, 1, stride)
+
+    def forward(self, x: Any) -> Any:
+        return torch.relu(self.branch(x) + self.shortcut(x))
+
+
+def unit(inputs: int, outputs: int, size: int, stride: int = 1) -> nn.Module:
+    conv = nn.Conv2d(inputs, outputs, size, stride, size // 2, bias=False)
+    return nn.Sequential(conv, nn.BatchNorm2d(outputs))
+
+
+def torch_step(layout: Any, bfloat16: bool) -> Step:
+    """Return a step of the same network in plain PyTorch, with SGD and a constant batch."""
+    device = "cuda" if torch.cuda.is_available() else "cpu"
+    parts = [unit(3, 16, 3), nn.ReLU(True)]
+    for inputs, outputs, grid in ((16, 16, 16), (16, 32, 16), (32, 64, 8)):
+        parts += [TorchC3(grid), *(TorchResidual(n, outputs) for n in (inputs, outputs, outputs))]
+    model = nn.Sequential(*parts, nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(64, 100))
+    model = model.to(device, memory_format=layout)
+    optimizer = torch.optim.SGD(model.parameters(), 1e-3, 0.9)
+    x = torch.randn(BATCH, 3, 32, 32, device=device).contiguous(memory_format=layout)
+    labels = torch.zeros(BATCH, dtype=torch.long, device=device)
+
+    def step() -> Any:
+        optimizer.zero_grad()
+        with torch.autocast(device, torch.bfloat16, bfloat16):
+            loss = nn.functional.cross_entropy(model(x), labels)
+        loss.backward()
+        optimizer.step()
+        return loss
+
+    return step
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("--steps", type=int, default=8, help="in each of four epochs")
+    parser.add_argument("--bfloat16", action="store_true", help="also time PyTorch in bfloat16")
+    options = parser.parse_args()
+    x = images(options.steps * BATCH, 32, 32, 3).astype("uint8")
+    y = np.arange(len(x)) % 100
+
+    heading(
+        "ResNet-20 with C3, images per second", "source", "fed", "constant batch", "fed / constant"
+    )
+    with tempfile.TemporaryDirectory() as folder:
+        for split, count in (("train", len(x)), ("val", 100)):
+            for index in range(count):
+                Path(folder, split, str(y[index])).mkdir(parents=True, exist_ok=True)
+                Image.fromarray(x[index]).save(Path(folder, split, str(y[index]), f"{index}.png"))
+        for name, source in {"arrays": ((x, y), (x[:100], y[:100])), "folder": folder}.items():
+            model, clock = applications.ResNet20(classes=100, context="c3"), Clock(options.steps)
+            recipes.fit(
+                model,
+                data.load(source),
+                recipes.get("fast", epochs=4),
+                callbacks=[clock],
+                verbose=0,
+            )
+            fed, constant = (BATCH / statistics.median(t[1:]) for t in (clock.fed, clock.constant))
+            row(name, fed, constant, fed / constant)
+
+    for bfloat16 in (False, True)[: 1 + options.bfloat16]:
+        steps = [
+            torch_step(layout, bfloat16)
+            for layout in (torch.channels_last, torch.contiguous_format)
+        ]
+        step_seconds = race({"peer": steps}, least=5)["peer"][0]
+        row(f"PyTorch {'bfloat16' if bfloat16 else 'float32'}", "", BATCH / step_seconds, "")
+
+
+if __name__ == "__main__":
+    main()
