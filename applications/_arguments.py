@@ -64,5 +64,5 @@ def run(main: Callable[[], None]) -> None:
     """Report a mistake in the input as a message, without a traceback."""
     try:
         main()
-    except (ValueError, OSError, FloatingPointError) as error:
+    except (ValueError, OSError, RuntimeError, FloatingPointError) as error:
         sys.exit(f"error: {error}")

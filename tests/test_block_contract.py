@@ -66,7 +66,7 @@ def test_mixed_precision(variant, policy):
     block = built(variant, dtype=policy)
     assert {weight.dtype for weight in block.weights} == {"float32"}
     measured = errors(block, normal(*SHAPE), MODES[-1])
-    print(f"MEASURED {policy} {variant} {measured['branch']:.1e} {max(measured.values()):.1e}")
+    print(f"worst {policy} {variant} {measured['branch']:.1e} {max(measured.values()):.1e}")
     assert measured["branch"] < LIMITS[policy][0]
     assert all(error < LIMITS[policy][1] for error in measured.values()), measured
 

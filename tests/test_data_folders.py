@@ -173,6 +173,7 @@ def test_unreadable_files_are_all_named(tmp_path, monkeypatch):
     [
         (lambda root: (fill(root) / "bird").mkdir(), r"no readable training images: \['bird'\]"),
         (lambda root: fill(fill(root), ["bird"], 1), r"have fewer: \['bird'\]"),
+        (lambda root: (fill(root / "seg_train"), fill(root / "seg_test")), "a class or a split"),
         (lambda root: save(fill(root) / "stray.png"), "inside its class's folder"),
         (lambda root: fill(root / "wrapper"), r"two or more classes.*\['wrapper'\]"),
         (

@@ -124,9 +124,11 @@ def test_divergence_keeps_the_last_good_checkpoint(tmp_path):
             if epoch == 1:
                 self.model.get_layer("head").bias.assign([np.nan] * 3)
 
+    model = toy_model()
     with pytest.raises(FloatingPointError, match=r"in epoch 2\. The checkpoint of epoch 1 stays"):
-        recipes.fit(toy_model(), toy_arrays(), SHORT, tmp_path, callbacks=[Poison()], verbose=0)
+        recipes.fit(model, toy_arrays(), SHORT, tmp_path, callbacks=[Poison()], verbose=0)
     checkpoint = _run.read_checkpoint(tmp_path)
     assert checkpoint.epoch == 1
+    assert_same_weights([variable.numpy() for variable in model.variables], checkpoint.model)
     assert all(np.isfinite(array).all() for array in checkpoint.model)
     assert not (tmp_path / "model.keras").exists()

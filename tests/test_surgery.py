@@ -211,6 +211,5 @@ def test_keras_applications(family):
     )
     new = insert_blocks(model, "se")
     sides = [block._build_shapes_dict["input_shape"][1] for block in blocks_of(new)]
-    print("MEASURED", family, find_sites(model), sides)
     assert len(sides) == len(set(sides)) == FAMILIES[family]
     assert_same_predictions(model, new, images(1, 128, 128, 3))

@@ -106,12 +106,13 @@ def _attention(view: Mapping[str, np.ndarray], axis: Any) -> tuple[Any, str]:
     order = np.argsort(view["means"])
     relative = view["attention"][np.ix_(order, order)] * len(order)
     axis.set(xlabel="sender, by mean", ylabel="receiver, by mean")
-    return axis.imshow(relative), f"attention / uniform, spread {view['spread']:.2g}"
+    picture = axis.imshow(relative, vmax=np.percentile(relative, 99))  # lone channels peak at C
+    return picture, f"attention / uniform, spread {view['spread']:.2g}"
 
 
 def _channel_weights(view: Mapping[str, np.ndarray], axis: Any) -> tuple[Any, str]:
     weights = np.atleast_2d(view["channel_weights"])
-    axis.set_yticks(range(len(weights)), ["full", *(f"grid {n}" for n in range(1, len(weights)))])
+    axis.set_yticks(range(len(weights)), ["full", *(f"pooled {n}" for n in range(1, len(weights)))])
     axis.set_xlabel("channel")
     return axis.imshow(weights, aspect="auto", interpolation="nearest"), "channel weights"
 

@@ -119,9 +119,16 @@ def _class_folders(root: Path) -> list[Listing]:
     train, validation = (
         [folders[n] for n in names if n in folders] for names in (_TRAIN, _VALIDATION)
     )
-    # "train" is also a class of vehicle. As a split it holds folders, or has a validation twin.
-    is_split = train and (validation or not _loose_pictures(train[0]))
-    return [_classes(folder) for folder in (train[:1] + validation[:1] if is_split else [root])]
+    if train and (validation or len(folders) == 1):
+        return [_classes(folder) for folder in train[:1] + validation[:1]]
+    # "train" is also a class of vehicle, but then it holds pictures and not folders of them.
+    for name, path in folders.items():
+        if "train" in name and len(_subfolders(path)) > 1 and not _loose_pictures(path):
+            raise ValueError(
+                f"Cannot tell whether {path} is a class or a split. Name the splits 'train' and "
+                "'val', load that folder itself, or put a class's images directly in its folder."
+            )
+    return [_classes(root)]
 
 
 def _classes(folder: Path) -> Listing:

@@ -34,8 +34,8 @@ def fit(
 ) -> keras.callbacks.History:
     """Train an image classifier, and return the history of the whole run.
 
-    A copy is trained, in the precision and on the devices chosen for it. `model` receives its
-    weights at the end, and is left compiled.
+    A copy is trained, in the precision and on the devices chosen for it. `model` receives the
+    weights of its last good epoch, even if the run is interrupted, and is left compiled.
 
     Args:
         model: Takes images in 0-255, and gives one logit or probability for each class.
@@ -86,13 +86,15 @@ def fit(
         if folder:
             choices, checkpoint = _open(folder, settings, choices, precision, writes=bool(writable))
         devices.require_same_epoch(checkpoint.epoch)
-        if not checkpoint.finished:
-            keeper = Keeper(writable, checkpoint)
-            with devices.scope():
-                copy = _models.training_copy(model, choices.precision, devices)
-                train(copy, recipe, feed, choices, from_logits, keeper, callbacks, verbose)
+        keeper = Keeper(writable, checkpoint, model)
+        try:
+            if not checkpoint.finished:
+                with devices.scope():
+                    copy = _models.training_copy(model, choices.precision, devices)
+                    train(copy, recipe, feed, choices, from_logits, keeper, callbacks, verbose)
+        finally:
             checkpoint = keeper.checkpoint
-        assign(model.variables, checkpoint.model)
+            assign(model.variables, checkpoint.model)
         if writable:
             metadata = Metadata(names, recipe.validation_crop) if names else None
             _run.write_results(

@@ -27,8 +27,7 @@ def train(
     verbose: int | str,
 ) -> None:
     """Run what is left of the recipe after the keeper's checkpoint."""
-    if keeper.checkpoint.model:
-        assign(model.variables, keeper.checkpoint.model)
+    assign(model.variables, keeper.checkpoint.model)
     for phase in phases(recipe):
         start = keeper.checkpoint.epoch
         if start >= phase.end:
@@ -70,9 +69,10 @@ def assign(variables: Sequence[keras.Variable], arrays: Sequence[np.ndarray]) ->
 class Keeper(keras.callbacks.Callback):
     """Keeps the state after each good epoch, in memory and in `folder`, and stops a bad one."""
 
-    def __init__(self, folder: Path | None, checkpoint: Checkpoint) -> None:
+    def __init__(self, folder: Path | None, checkpoint: Checkpoint, model: keras.Model) -> None:
         super().__init__()
-        self.folder, self.checkpoint = folder, checkpoint
+        self.folder = folder
+        self.checkpoint = checkpoint._replace(model=checkpoint.model or _arrays(model.variables))
         self.diverged = False
 
     def on_train_batch_end(self, batch: int, logs: Any = None) -> None:
