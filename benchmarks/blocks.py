@@ -10,7 +10,6 @@ import argparse
 import functools
 from typing import Any
 
-
 import keras
 import numpy as np
 import torch

@@ -1,9 +1,14 @@
+import importlib.util
 import os
 from pathlib import Path
 
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "2")
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 os.environ["NO_GCE_CHECK"] = "true"
+
+# The Triton that comes with CUDA builds of PyTorch crashes if it loads after TensorFlow.
+if importlib.util.find_spec("triton"):
+    importlib.import_module("triton")
 
 import keras
 import pytest

@@ -5,11 +5,17 @@ from pathlib import Path
 
 import keras
 import numpy as np
+import pytest
 
 from keras_ctx import insert_blocks
 from keras_ctx.layers import Block
 
 ROOT = Path(__file__).parent.parent
+
+needs_channels_first_convolution = pytest.mark.skipif(
+    keras.backend.backend() == "tensorflow" and keras.__version__.startswith("3.13."),
+    reason="this Keras cannot run its own Conv2D channels first on a CPU",
+)
 
 
 def as_float64(tensor):

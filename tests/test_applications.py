@@ -5,7 +5,14 @@ import numpy as np
 import pytest
 
 from keras_ctx import analysis, applications, layers
-from tests.helpers import assert_same_weights, blocks_of, images, open_gates, predict
+from tests.helpers import (
+    assert_same_weights,
+    blocks_of,
+    images,
+    needs_channels_first_convolution,
+    open_gates,
+    predict,
+)
 
 CIFAR = {"weights": None, "input_shape": (32, 32, 3), "classes": 100}
 IMAGENET = {"weights": None}
@@ -96,12 +103,14 @@ def test_any_channel_count_without_a_top(name):
 
 
 @pytest.mark.every_backend
+@needs_channels_first_convolution
 def test_channels_first_matches_channels_last():
     last, x = open_gates(applications.CifarResNet(8, classes=5, context="c3")), images(2, 32, 32, 3)
+    expected = predict(last, x)
     keras.config.set_image_data_format("channels_first")
     first = applications.CifarResNet(8, classes=5, context="c3")
     first.set_weights(last.get_weights())
-    np.testing.assert_allclose(predict(first, x.transpose(0, 3, 1, 2)), predict(last, x), atol=1e-5)
+    np.testing.assert_allclose(predict(first, x.transpose(0, 3, 1, 2)), expected, atol=1e-5)
 
 
 def test_input_tensor():

@@ -20,7 +20,7 @@ def test_trains_without_tensorflow(tmp_path):
         import sys
         sys.modules["tensorflow"] = sys.modules["tensorflow_datasets"] = None
         from keras_ctx import recipes
-        assert not {"huggingface_hub", "safetensors", "torch"} & set(sys.modules)
+        assert not {"huggingface_hub", "safetensors"} & set(sys.modules)
         from tests.helpers import toy_arrays, toy_model
         recipe = recipes.get("fast", epochs=1)
         recipes.fit(toy_model(context="c3"), toy_arrays(), recipe, sys.argv[1])

@@ -7,6 +7,7 @@ import torch
 
 from keras_ctx import applications, data, recipes
 from keras_ctx.recipes import _hardware
+from keras_ctx.recipes._optimizers import RelativeAdam
 from tests.helpers import assert_same_weights, normal, predict, toy_arrays, toy_model
 
 SHORT = recipes.get("fast", epochs=2, batch_size=16)
@@ -38,6 +39,12 @@ def test_muon_takes_an_orthogonal_step_from_a_rescaled_kernel():
     assert np.linalg.svd(step.reshape(-1, 6), compute_uv=False) == pytest.approx(
         np.ones(6), abs=0.35
     )
+
+
+def test_relative_adam_steps_in_proportion_to_the_kernel():
+    kernels = [keras.Variable(np.full((2, 2), size, "float32")) for size in (0.1, 1.0)]
+    RelativeAdam(0.01).apply([keras.ops.ones((2, 2))] * 2, kernels)
+    assert [kernel.numpy()[0, 0] for kernel in kernels] == pytest.approx([0.099, 0.99], rel=1e-4)
 
 
 def test_schedule_rises_then_falls():

@@ -4,7 +4,15 @@ import pytest
 from keras import layers as kl
 
 from keras_ctx import find_sites, insert_blocks, layers
-from tests.helpers import assert_same_weights, blocks_of, images, open_gates, predict, toy_model
+from tests.helpers import (
+    assert_same_weights,
+    blocks_of,
+    images,
+    needs_channels_first_convolution,
+    open_gates,
+    predict,
+    toy_model,
+)
 
 OFFSET = 3.0
 
@@ -82,6 +90,7 @@ def test_frozen_layers_stay_frozen_through_saving(tmp_path, whole):
         assert_same_predictions(model, version, images(2, 12, 12, 3))
 
 
+@needs_channels_first_convolution
 def test_blocks_take_the_hosts_precision_and_layout():
     keras.config.set_dtype_policy("mixed_bfloat16")
     model = keras.Sequential(

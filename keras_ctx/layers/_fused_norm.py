@@ -25,7 +25,9 @@ class BatchNormalization(keras.layers.BatchNormalization):
         learns = bool(training and self.trainable)
         x = ops.cast(inputs, self.compute_dtype)
         weights = self.gamma, self.beta, self.moving_mean, self.moving_variance
-        y, mean, unbiased = kernel(x, *map(ops.convert_to_tensor, weights), self.epsilon, learns)
+        y, mean, unbiased = kernel(
+            x, list(map(ops.convert_to_tensor, weights)), self.epsilon, learns
+        )
         if learns:
             batch, height, width, _ = ops.shape(x)
             count = ops.cast(batch * height * width, "float32")
@@ -47,34 +49,17 @@ class BatchNormalization(keras.layers.BatchNormalization):
         )
 
 
-def _tensorflow(
-    x: Tensor,
-    gamma: Tensor,
-    beta: Tensor,
-    mean: Tensor,
-    variance: Tensor,
-    epsilon: float,
-    learns: bool,
-) -> Any:
+def _tensorflow(x: Tensor, weights: list[Tensor], epsilon: float, learns: bool) -> Any:
     import tensorflow as tf
 
-    statistics = (None, None) if learns else (mean, variance)
-    return tf.compat.v1.nn.fused_batch_norm(
-        x, gamma, beta, *statistics, epsilon, is_training=learns
-    )
+    given = weights[:2] if learns else weights
+    return tf.compat.v1.nn.fused_batch_norm(x, *given, epsilon=epsilon, is_training=learns)
 
 
-def _torch(
-    x: Tensor,
-    gamma: Tensor,
-    beta: Tensor,
-    mean: Tensor,
-    variance: Tensor,
-    epsilon: float,
-    learns: bool,
-) -> Any:
+def _torch(x: Tensor, weights: list[Tensor], epsilon: float, learns: bool) -> Any:
     import torch
 
+    gamma, beta, mean, variance = weights
     if learns:  # at a momentum of one, the kernel writes the batch's statistics into these
         mean, variance = torch.zeros_like(mean), torch.zeros_like(variance)
     y = torch.batch_norm(

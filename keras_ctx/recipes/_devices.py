@@ -7,7 +7,7 @@ from typing import Any
 import keras
 import numpy as np
 
-from keras_ctx import _checks
+from keras_ctx import _checks, _graph
 
 
 class Devices:
@@ -60,6 +60,8 @@ class Devices:
 
 
 def _automatic(model: keras.Model) -> Any:
+    if not _graph.has_graph(model):  # it cannot be copied onto other devices
+        return None
     if keras.backend.backend() == "tensorflow":
         import tensorflow as tf
 

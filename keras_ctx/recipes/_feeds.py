@@ -125,7 +125,7 @@ class TensorFlowFeed(Feed):
     def training(self, first_step: int) -> Any:
         batches = self.pipelines[0].batch(self.batch_size, drop_remainder=True).repeat()
         # Skipping replays a seeded shuffle, where a fresh start would repeat its first epoch.
-        return batches.skip(first_step).map(self._own_share).prefetch(2)
+        return batches.skip(first_step).map(self._own_share, num_parallel_calls=2)
 
     def validation(self) -> Any:
         if not self.validation_steps:
@@ -133,7 +133,7 @@ class TensorFlowFeed(Feed):
         real = self.pipelines[1].map(lambda x, y: (x, y, self.weight))
         filler = self.pipelines[1].take(1).map(lambda x, y: (x, y, 0.0)).cache().repeat()
         batches = real.concatenate(filler).batch(self.batch_size, drop_remainder=True)
-        return batches.take(self.validation_steps).map(self._own_share).prefetch(2)
+        return batches.take(self.validation_steps).map(self._own_share, num_parallel_calls=2)
 
     def _own_share(self, *batch: Any) -> tuple[Any, ...]:
         return tuple(part[self.share] for part in batch)
@@ -166,7 +166,8 @@ def _batches(read: Callable[[int], tuple[np.ndarray, ...]], count: int | None) -
         return tuple(tf.ensure_shape(part, x.shape) for part, x in zip(parts, example, strict=True))
 
     indices = tf.data.Dataset.range(count) if count else tf.data.Dataset.counter()
-    return indices.map(batch, num_parallel_calls=_READERS).prefetch(2)
+    # A parallel map reads ahead, without the warnings that `prefetch` logs while it waits.
+    return indices.map(batch, num_parallel_calls=_READERS + 1)
 
 
 class _ReadAhead(keras.utils.PyDataset):

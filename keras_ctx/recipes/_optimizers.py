@@ -116,6 +116,21 @@ class Muon(SGD):
         return {**super().get_config(), **config}
 
 
+@keras.saving.register_keras_serializable(package="keras_ctx")
+class RelativeAdam(keras.optimizers.Adam):
+    """Adam whose rate is a fraction of each kernel's root mean square.
+
+    Behind frozen batch norm only the relative step matters, and published kernels differ widely
+    in scale: those of timm's ResNet-18 are near 0.2. Biases and gates count as that size.
+    """
+
+    def update_step(self, gradient: Tensor, variable: Any, learning_rate: Tensor) -> None:
+        size = 0.2
+        if len(variable.shape) > 1:
+            size = ops.maximum(ops.sqrt(ops.mean(ops.square(variable))), 0.01)
+        super().update_step(gradient, variable, ops.cast(learning_rate, variable.dtype) * size)
+
+
 def _unit(x: Tensor) -> Tensor:
     return ops.multiply(x, ops.rsqrt(ops.sum(ops.square(x)) + 1e-14))
 

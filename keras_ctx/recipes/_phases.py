@@ -11,7 +11,7 @@ from keras import ops
 from keras_ctx import _graph
 from keras_ctx.layers import Block
 from keras_ctx.layers._tensors import Tensor
-from keras_ctx.recipes._optimizers import SGD, Muon, Schedule
+from keras_ctx.recipes._optimizers import SGD, Muon, RelativeAdam, Schedule
 from keras_ctx.recipes._recipe import Recipe
 
 
@@ -28,9 +28,8 @@ class Phase:
         drops = recipe.drops and [(epoch - self.start) * steps_per_epoch for epoch in recipe.drops]
         rate = Schedule(peak, steps, round(recipe.warmup * steps), drops)
         if recipe.optimizer == "adam":
-            return keras.optimizers.Adam(
-                rate, recipe.momentum, weight_decay=recipe.weight_decay or None
-            )
+            adam = keras.optimizers.Adam if self.head_only else RelativeAdam
+            return adam(rate, recipe.momentum, weight_decay=recipe.weight_decay or None)
         shared = rate, recipe.momentum, recipe.nesterov, recipe.weight_decay
         if recipe.optimizer == "muon":
             return Muon(*shared, kernel_rate=recipe.muon_learning_rate / recipe.learning_rate)

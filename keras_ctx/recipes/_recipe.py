@@ -15,7 +15,7 @@ class Recipe:
         epochs: The length of the run, `head_epochs` included.
         batch_size: Images per step, over all devices.
         optimizer: `"sgd"` (PyTorch's), `"muon"` (on 3x3 kernels, with SGD on the rest) or `"adam"`.
-        learning_rate: The peak rate.
+        learning_rate: The peak rate. Adam takes it as a fraction of each kernel's size.
         momentum: SGD's momentum, or Adam's first decay.
         nesterov: Whether SGD looks ahead.
         weight_decay: Added to the gradient by SGD, and decoupled by Adam.
@@ -27,7 +27,7 @@ class Recipe:
         validation_crop: The central fraction of each side that validation and prediction see.
         head_epochs: Epochs at the start in which only the head and the blocks train. The rest of
             the run then has a schedule of its own.
-        head_learning_rate: The peak rate in those epochs.
+        head_learning_rate: The peak rate in those epochs, always an absolute one.
         freeze_norm: Whether batch norm keeps its statistics, scale and offset throughout.
     """
 
@@ -98,7 +98,7 @@ RECIPES: dict[str, Recipe] = {
         10,
         batch_size=32,
         optimizer="adam",
-        learning_rate=2e-4,
+        learning_rate=5e-3,
         warmup=0.1,
         label_smoothing=0.1,
         augmentation=Augmentation(flip="random", min_area=0.6),
