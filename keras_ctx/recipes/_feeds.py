@@ -27,7 +27,7 @@ class Feed:
     class_names: list[str] | None
     sample: np.ndarray
     """One image as the model takes it, with a batch axis."""
-    highest_label: int
+    classes: int
 
     def __init__(
         self, train_count: int, validation_count: int, recipe: Recipe, devices: Devices
@@ -69,7 +69,7 @@ class DatasetFeed(Feed):
         self.dataset, self.recipe, self.seed = dataset, recipe, seed
         self.axes = (0, 3, 1, 2) if channels_first else (0, 1, 2, 3)
         self.size = dataset.image_shape[:2]
-        self.class_names, self.highest_label = dataset.class_names, len(dataset.class_names) - 1
+        self.class_names, self.classes = dataset.class_names, len(dataset.class_names)
         self.sample = data.plain_batch(dataset.train, np.arange(1), self.size).transpose(self.axes)
         self.description |= {
             "image_shape": dataset.image_shape,
@@ -115,7 +115,7 @@ class TensorFlowFeed(Feed):
         labels = set[int]().union(*tallies)
         if min(labels) < 0:
             raise ValueError(f"Expected labels from 0 up. Received: {min(labels)}")
-        self.class_names, self.highest_label = None, max(labels)
+        self.class_names, self.classes = None, max(labels) + 1
         self.sample = next(self.pipelines[0].as_numpy_iterator())[0][None]
         self.description |= {
             "image_shape": self.sample.shape[1:],

@@ -65,8 +65,8 @@ def fit(
     feed = make_feed(dataset, recipe, devices, seed, _models.is_channels_first(model))
     from_logits = _models.gives_logits(model, feed)
     names = feed.class_names if class_names is None else list(class_names)
-    if names is not None and len(names) != feed.highest_label + 1:
-        _checks.reject("class_names", f"{feed.highest_label + 1} names", class_names)
+    if names is not None and len(names) != feed.classes:
+        _checks.reject("class_names", f"{feed.classes} names", class_names)
     if not model.trainable_weights:
         raise ValueError(f"The model {model.name!r} is frozen: it has no trainable weights.")
     settings = {
@@ -102,7 +102,8 @@ def fit(
             )
 
     model.compile(
-        phases(recipe)[-1].optimizer(feed.steps), **objective(from_logits, recipe.label_smoothing)
+        phases(recipe)[-1].optimizer(feed.steps),
+        **objective(from_logits, feed.classes, recipe.label_smoothing),
     )
     history = keras.callbacks.History()
     history.set_model(model)

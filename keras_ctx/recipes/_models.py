@@ -32,7 +32,7 @@ def gives_logits(model: keras.Model, feed: Feed) -> bool:
     is_jax = keras.backend.backend() == "jax"  # where one compilation beats one for each operation
     scores = model.predict_on_batch(feed.sample) if is_jax else model(feed.sample)
     shapes = [tuple(s.shape[1:]) for s in keras.tree.flatten(scores)]
-    classes = feed.highest_label + 1
+    classes = feed.classes
     is_scores = len(shapes) == 1 and len(shapes[0]) == 1
     if not is_scores or shapes[0][0] < classes or (feed.class_names and shapes[0][0] > classes):
         raise ValueError(

@@ -66,13 +66,13 @@ def phases(recipe: Recipe) -> list[Phase]:
     return [phase for phase in both if phase.start < phase.end]
 
 
-def objective(from_logits: bool, smoothing: float) -> dict[str, Any]:
+def objective(from_logits: bool, classes: int, smoothing: float) -> dict[str, Any]:
     """Return the loss and the metrics, as arguments of `compile`."""
     return {
         "loss": CrossEntropy(from_logits, smoothing),
         "weighted_metrics": [
             keras.metrics.SparseCategoricalAccuracy(name="top1"),
-            keras.metrics.SparseTopKCategoricalAccuracy(5, name="top5"),
+            keras.metrics.SparseTopKCategoricalAccuracy(min(5, classes), name="top5"),
         ],
     }
 

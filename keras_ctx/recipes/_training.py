@@ -40,7 +40,7 @@ def train(
                 optimizer,
                 jit_compile=choices.jit_compile,
                 steps_per_execution=choices.steps_per_execution,
-                **objective(from_logits, recipe.label_smoothing),
+                **objective(from_logits, feed.classes, recipe.label_smoothing),
             )
             optimizer.build(model.trainable_variables)
             if start > phase.start:
