@@ -99,6 +99,10 @@ def training_copy(model: keras.Model, precision: str, devices: Devices) -> keras
         keras.utils.set_random_seed(0)
 
     def rebuild(layer: keras.Layer, config: dict[str, Any]) -> keras.Layer:
+        if config.get("seed", 0) is None:
+            # Unseeded dropout draws from PyTorch's global state, which no checkpoint holds. The
+            # value is unused, because the layer's own state is copied over it.
+            config["seed"] = 0
         if isinstance(layer, keras.layers.BatchNormalization):
             # TensorFlow must be told to pool the statistics. JAX always does, and refuses the flag.
             config["synchronized"] = devices.is_strategy and devices.replicas > 1
