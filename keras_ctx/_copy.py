@@ -86,7 +86,8 @@ class _Copier:
             if new_part is not new:
                 new_part.dtype_policy = new.dtype_policy if self.policy else old_part.dtype_policy
         for source, target in zip(old.variables, new.variables, strict=True):
-            target.assign(source)
+            # JAX would share the buffer, and free it under one model when the other runs.
+            target.assign(keras.ops.copy(keras.ops.convert_to_tensor(source)))
             target.trainable = source.trainable
         for old_part, new_part in parts:
             if hasattr(old_part, "set_vocabulary"):

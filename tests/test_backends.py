@@ -19,8 +19,10 @@ def test_trains_without_tensorflow(tmp_path):
     script = """if True:
         import sys
         sys.modules["tensorflow"] = sys.modules["tensorflow_datasets"] = None
+        import keras
+        before = set(sys.modules)
         from keras_ctx import recipes
-        assert not {"huggingface_hub", "safetensors"} & set(sys.modules)
+        assert not {"huggingface_hub", "safetensors", "matplotlib"} & (set(sys.modules) - before)
         from tests.helpers import toy_arrays, toy_model
         recipe = recipes.get("fast", epochs=1)
         recipes.fit(toy_model(context="c3"), toy_arrays(), recipe, sys.argv[1])
