@@ -98,7 +98,7 @@ def test_mssam_in_every_form(monkeypatch, tiles, size):
 def test_winograd_in_16_bits(monkeypatch, policy, limit):
     monkeypatch.setattr(_winograd._runtime, "on_accelerator", lambda: False)
     wide = keras.KerasTensor((64, 16, 16, 512), policy.removeprefix("mixed_"))
-    assert _winograd.choose_tiles(wide, (1, 2), training=True) == [2, 2]
+    assert _winograd.choose_tiles(wide, 512, (1, 2), training=True) == [2, 2]
     monkeypatch.setattr(_winograd, "choose_tiles", lambda *_: [2, 2])
     block, x = layers.MSSAM(dtype=policy), normal(2, 8, 8, 16)
     block.build(x.shape)

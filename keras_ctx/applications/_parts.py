@@ -7,6 +7,7 @@ from keras import layers
 
 from keras_ctx.layers._fused_norm import BatchNormalization
 from keras_ctx.layers._tensors import Tensor
+from keras_ctx.layers._winograd_conv import Conv2D
 
 TORCH_NORM = {"momentum": 0.9, "epsilon": 1e-5}
 TENSORFLOW_NORM = {"momentum": 0.99, "epsilon": 1e-3}
@@ -29,7 +30,7 @@ def he_conv(
         x = layers.ZeroPadding2D(size // 2, name=f"{name}_pad")(x)
         options = {}
     initializer = keras.initializers.VarianceScaling(2.0, "fan_out", "untruncated_normal")
-    return layers.Conv2D(
+    return Conv2D(
         filters, size, stride, use_bias=False, kernel_initializer=initializer, name=name, **options
     )(x)
 

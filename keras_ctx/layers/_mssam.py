@@ -58,22 +58,19 @@ def mssam_shapes(channels: int, rates: Sequence[int]) -> dict[str, Shape]:
 def mask(u: Tensor, weights: Weights, rates: Sequence[int], training: bool = False) -> Tensor:
     """Return the mask for (batch, H, W, C), of the same shape and in 0-1."""
     batch, height, width, channels = ops.shape(u)
-    tiles = _winograd.choose_tiles(u, rates, training)
+    tiles = _winograd.choose_tiles(u, channels, rates, training)
 
     def paths(x: Tensor, stage: str) -> Tensor:
-        x = _winograd.pad(x) if tiles else x
         outputs = []
         for index, rate in enumerate(rates):
             kernel, bias = weights[f"{stage}_path{index}"]
             if tiles:
-                y = _winograd.convolve(x, kernel, (height, width), rate, tiles[index])
+                y = _winograd.convolve(x, kernel, rate, tiles[index])
             else:
                 y = ops.conv(x, kernel, 1, "same", "channels_last", dilation_rate=rate)
             outputs.append(ops.relu(y + bias))
         return ops.concatenate(outputs, axis=-1)
 
-    if tiles:
-        u = ops.transpose(ops.reshape(u, (batch, height * width, channels)), (1, 0, 2))
     features = paths(weights["ccb1_fuse"](paths(u, "ccb1")), "ccb2")
     sizes = (batch, height, width)
     known = all(map(is_static, sizes))
@@ -82,6 +79,4 @@ def mask(u: Tensor, weights: Weights, rates: Sequence[int], training: bool = Fal
         logits = weights["ccb2_fuse"].then(weights["mask"])(features)
     else:  # on few pixels, merging the two kernels costs more than applying both
         logits = weights["mask"](weights["ccb2_fuse"](features))
-    if tiles:
-        logits = ops.reshape(ops.transpose(logits, (1, 0, 2)), (batch, height, width, channels))
     return ops.sigmoid(logits)
