@@ -204,3 +204,15 @@ def test_memory_is_flat_at_ten_times_the_images(tmp_path, monkeypatch, cache_byt
 
     monkeypatch.setattr(_store, "CACHE_BYTES", cache_bytes)
     assert peak(200) < 1.1 * peak(20)
+
+
+@pytest.mark.parametrize("odd_size", [(9, 8), (64, 64)])
+def test_one_odd_size_among_many_is_noticed(tmp_path, odd_size):
+    for index in range(200):
+        (tmp_path / str(index % 2)).mkdir(exist_ok=True)
+        size = odd_size if index == 2 else (8, 8)  # the sample of sizes passes over this file
+        Image.new("RGB", size).save(tmp_path / str(index % 2) / f"{index:03}.png")
+    dataset = data.load(tmp_path)
+    splits = dataset.train, dataset.validation
+    assert dataset.image_shape == (224, 224, 3)
+    assert odd_size[::-1] in {s.image(i).shape[:2] for s in splits for i in range(len(s))}

@@ -3,13 +3,19 @@
 import os
 import unicodedata
 import zlib
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from keras_ctx.data._dataset import Loaded, Split
-from keras_ctx.data._images import UnreadableImage, common_size, stored_size
+from keras_ctx.data._images import (
+    DEFAULT_SIZE,
+    UnreadableImage,
+    common_size,
+    read_each,
+    sample_sizes,
+)
 from keras_ctx.data._store import DecodingStore
 
 Listing = dict[str, list[str]]
@@ -68,9 +74,12 @@ def from_folder(root: Path, size: tuple[int, int] | None, skip_unreadable: bool)
     part, labels = np.divmod(np.repeat(np.arange(counts.size), counts.ravel()), len(names))
     _require_every_class(root, names, part, labels, len(listings))
 
-    size = size or common_size(map(stored_size, paths))
-    store = DecodingStore(paths.__getitem__, len(paths), size)
-    readable, checksum = _read_all(store, paths, skip_unreadable)
+    # A sample guesses the size, which saves opening every file twice. The reading then checks it.
+    guess = size or common_size(sample_sizes(paths, 64))
+    store, readable, checksum, sizes = _read_all(paths, guess, skip_unreadable)
+    size = size or (guess if guess == DEFAULT_SIZE else common_size(sizes))
+    if size != guess:
+        store, readable, checksum, _ = _read_all(paths, size, skip_unreadable)
     _require_every_class(root, names, part[readable], labels[readable], len(listings))
     everything = Split(store, np.arange(len(paths)), labels, origin=str(checksum))
     splits = [
@@ -82,27 +91,26 @@ def from_folder(root: Path, size: tuple[int, int] | None, skip_unreadable: bool)
     return Loaded(splits[0], splits[1] if splits[1:] else None, names, (*size, 3))
 
 
-def _read_all(store: DecodingStore, paths: list[str], skip: bool) -> tuple[np.ndarray, int]:
-    """Decode every file once. Return which could be read, and a checksum of their pixels."""
-    checksums = np.zeros(len(paths), "<i8")
-    failures: dict[int, str] = {}
+def _read_all(
+    paths: list[str], size: tuple[int, int], skip: bool
+) -> tuple[DecodingStore, np.ndarray, int, set[Any]]:
+    """Decode every file once. Return their store, which could be read, a checksum and the sizes."""
+    store = DecodingStore(paths.__getitem__, len(paths), size)
+    checksums, sizes = np.zeros(len(paths), "<i8"), set()
 
-    def read(start: int) -> None:
-        for index in range(start, min(start + 16, len(paths))):
-            try:
-                checksums[index] = zlib.crc32(store[index].tobytes())
-            except UnreadableImage as error:
-                failures[index] = str(error)
+    def read(index: int) -> None:
+        image = store[index]
+        checksums[index] = zlib.crc32(image.tobytes())
+        sizes.add(image.shape[:2])
 
-    with ThreadPoolExecutor(os.cpu_count()) as pool:
-        list(pool.map(read, range(0, len(paths), 16)))
+    failures = read_each(read, paths)
     if failures and not skip:
-        lines = "".join(f"\n  {paths[index]}: {failures[index]}" for index in sorted(failures))
         raise UnreadableImage(
             f"Cannot read {len(failures)} of {len(paths)} images. Fix or remove them, or leave "
-            f"them out with `skip_unreadable=True` (--skip-unreadable):{lines}"
+            f"them out with `skip_unreadable=True` (--skip-unreadable):{''.join(failures.values())}"
         )
-    return ~np.isin(np.arange(len(paths)), list(failures)), zlib.crc32(checksums.tobytes())
+    readable = ~np.isin(np.arange(len(paths)), list(failures))
+    return store, readable, zlib.crc32(checksums.tobytes()), sizes
 
 
 def _require_every_class(

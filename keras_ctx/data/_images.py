@@ -1,7 +1,9 @@
 """Decoding and resizing. Training and prediction both read their images here."""
 
+import math
 import os
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from typing import IO, TypeAlias
 
 import numpy as np
@@ -12,10 +14,12 @@ from keras_ctx import _checks
 Source: TypeAlias = str | os.PathLike[str] | IO[bytes]
 Box: TypeAlias = tuple[float, float, float, float]  # left, top, right, bottom
 
+DEFAULT_SIZE = 224, 224
 MAX_PIXELS = 80_000_000
 _FORMATS = ("JPEG", "PNG", "WEBP", "TIFF", "BMP", "GIF", "AVIF", "PPM")
 _DETAIL = 2  # random crops zoom in, so images keep this multiple of the size that the model takes
 _LARGEST_KEPT_SIDE = 320
+_SMALL_PIXELS = 100 * 100
 
 
 class UnreadableImage(ValueError):
@@ -92,16 +96,41 @@ def read_images(
     _checks.choice("channels", channels, (1, 3))
     _checks.number("crop", crop, "(0, 1]")
     sources = [paths] if isinstance(paths, str | os.PathLike) else list(paths)
-    images, failures = np.empty((len(sources), *size, channels), "float32"), []
-    for index, source in enumerate(sources):
-        try:
-            image = decode(source, size, channels)
-            images[index] = cut(image, centre(image.shape, size, crop), size)
-        except UnreadableImage as error:
-            failures.append(f"\n  {source}: {error}")
-    if failures:
-        raise UnreadableImage(f"Cannot read {len(failures)} of the images:{''.join(failures)}")
+    images = np.empty((len(sources), *size, channels), "float32")
+
+    def read(index: int) -> None:
+        image = decode(sources[index], size, channels)
+        images[index] = cut(image, centre(image.shape, size, crop), size)
+
+    if failures := read_each(read, sources):
+        lines = "".join(failures.values())
+        raise UnreadableImage(f"Cannot read {len(failures)} of the images:{lines}")
     return images
+
+
+def read_each(read: Callable[[int], None], sources: Sequence[Source]) -> dict[int, str]:
+    """Call `read` with each source's index. Return a line of a message for each that failed."""
+    failures = {}
+
+    def read_chunk(indices: range) -> None:
+        for index in indices:
+            try:
+                read(index)
+            except UnreadableImage as error:
+                failures[index] = f"\n  {sources[index]}: {error}"
+
+    # A small image is mostly Python's work, so threads would only wait for each other.
+    is_large = any(math.prod(size) > _SMALL_PIXELS for size in sample_sizes(sources, 4))
+    chunk, indices = 4 if is_large else 256, range(len(sources))
+    with ThreadPoolExecutor(os.cpu_count() if is_large else 1) as pool:
+        list(pool.map(read_chunk, (indices[start : start + chunk] for start in indices[::chunk])))
+    return dict(sorted(failures.items()))
+
+
+def sample_sizes(sources: Sequence[Source], count: int) -> list[tuple[int, int]]:
+    """Return the stored sizes of about `count` evenly spaced files. Streams are left unread."""
+    spaced = sources[:: max(1, len(sources) // count)]
+    return list(filter(None, (stored_size(s) for s in spaced if isinstance(s, str | os.PathLike))))
 
 
 def _flatten(image: Image.Image) -> Image.Image:
@@ -124,4 +153,4 @@ def common_size(sizes: Iterable[tuple[int, int] | None]) -> tuple[int, int]:
     first = next(known, None)
     if first and max(first) <= _LARGEST_KEPT_SIDE and all(size == first for size in known):
         return first
-    return 224, 224
+    return DEFAULT_SIZE
