@@ -144,5 +144,5 @@ class _Copier:
 
 def _output_layers(model: keras.Model) -> set[int]:
     """Return the `id` of each layer from the last one with weights to the outputs."""
-    calls = _graph.last_calls(model, passes=lambda call: not _graph.has_weights(call))
+    calls = _graph.walk_back(_graph.trace(model).outputs, lambda call: not _graph.has_weights(call))
     return {id(call.operation) for call in calls}

@@ -6,8 +6,8 @@ This is the one module that touches Keras's private graph attributes.
 import collections
 import dataclasses
 import functools
-from collections.abc import Callable, Iterator
-from typing import Any
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any, NamedTuple
 
 import keras
 
@@ -29,6 +29,12 @@ class Call:
     def shape(self) -> tuple[Any, ...]:
         """The shape of the output, or () if there are several."""
         return tuple(getattr(self.output, "shape", ()))
+
+
+class Trace(NamedTuple):
+    calls: list[Call]
+    """Every call in the order it runs, nested ones included."""
+    outputs: list[Call]
 
 
 def has_graph(layer: keras.Operation) -> bool:
@@ -84,9 +90,10 @@ def parts_of(layer: keras.Layer) -> list[keras.Operation]:
     return list(layer._flatten_layers(include_self=False, recursive=False))
 
 
-def data_format(model: keras.Model) -> str:
-    """Return the layout of the model's first layer that has one."""
-    formats = (getattr(layer, "data_format", None) for layer in all_layers(model))
+def data_format(*layers: keras.Operation) -> str:
+    """Return the layout of the first layer to have one, at any depth, or else Keras's setting."""
+    parts = (part for x in layers if isinstance(x, keras.Layer) for part in all_layers(x))
+    formats = (getattr(part, "data_format", None) for part in parts)
     return str(next(filter(None, formats), keras.config.image_data_format()))
 
 
@@ -114,10 +121,8 @@ def replay(model: keras.Model, inputs: Any, call: Callable[..., Any]) -> Any:
     return keras.tree.map_structure(lambda symbol: values[id(symbol)], outputs_of(model))
 
 
-def trace(
-    model: keras.Model, input_shapes: Callable[[Any], Any] = tuple
-) -> tuple[list[Call], list[Call]]:
-    """Return every call in the order it runs, nested ones included, and the calls that end it.
+def trace(model: keras.Model, input_shapes: Callable[[Any], Any] = tuple) -> Trace:
+    """Return the model's calls.
 
     Only shapes are computed, and the model is left untouched. `input_shapes` maps each declared
     input shape to the one to trace with.
@@ -151,13 +156,13 @@ def trace(
         lambda x: keras.KerasTensor(input_shapes(x.shape), x.dtype), inputs_of(model)
     )
     outputs = replay(model, inputs, functools.partial(call, model, ""))
-    return calls, makers_of(outputs)
+    return Trace(calls, makers_of(outputs))
 
 
-def last_calls(model: keras.Model, passes: Callable[[Call], bool]) -> list[Call]:
-    """Walk back from the outputs, on through each call that `passes`, and return those reached."""
+def walk_back(calls: Iterable[Call], passes: Callable[[Call], bool] = lambda _: True) -> list[Call]:
+    """Walk back from `calls`, on through each call that `passes`, and return those reached."""
     found: dict[Call, None] = {}
-    pending = trace(model)[1]
+    pending = list(calls)
     while pending:
         call = pending.pop()
         if call not in found:

@@ -2,7 +2,8 @@
 
 import collections
 import math
-from typing import Any
+from collections.abc import Hashable, Iterable
+from typing import Any, TypeVar
 
 import keras
 from keras import layers
@@ -10,23 +11,33 @@ from keras import layers
 from keras_ctx import _checks, _graph
 from keras_ctx._graph import Call
 
+Key = TypeVar("Key", bound=Hashable)
+
 _PROBE_SIDE = 512  # stands in for an unknown height or width
 _BORDERS = (layers.ZeroPadding2D, layers.Cropping2D)
 _PREDICTING = {"linear", "softmax", "sigmoid", "log_softmax"}
 
 
-def named(calls: list[Call], name: str) -> Call:
-    """Return the one call that a layer name, or a path such as "backbone/conv1", refers to."""
-    if name.startswith("/"):
-        matches = [call for call in calls if f"/{call.path}" == name]
-    else:
-        matches = [call for call in calls if f"/{call.path}".endswith(f"/{name}")]
+def lookup(paths: Iterable[tuple[Key, str]], name: str) -> Key:
+    """Return the one key whose path a layer name, or a path such as "backbone/conv1", refers to."""
+    known = [(key, f"/{path}") for key, path in paths]
+    is_from_top = name.startswith("/")
+    matches = [(k, p) for k, p in known if (p == name if is_from_top else p.endswith(f"/{name}"))]
     if not matches:
-        raise ValueError(_missing(calls, name))
-    if len({call.place for call in matches}) > 1:
-        paths = ", ".join(dict.fromkeys(repr("/" + call.path) for call in matches))
-        raise ValueError(f"The name {name!r} is ambiguous. Use one of the paths {paths}.")
-    return matches[0]
+        near = dict.fromkeys(p[1:] if "/" in name else p.rpartition("/")[2] for _, p in known)
+        raise ValueError(f"The model has no layer named {name!r}.{_checks.suggestion(name, near)}")
+    if len({key for key, _ in matches}) > 1:
+        listed = ", ".join(dict.fromkeys(repr(path) for _, path in matches))
+        raise ValueError(f"The name {name!r} is ambiguous. Use one of the paths {listed}.")
+    return matches[0][0]
+
+
+def named(calls: list[Call], name: str) -> Call:
+    """Return the first call of the layer that `name` refers to."""
+    if all(call.operation.name != name for call in calls):
+        _refuse_hidden(calls, name)
+    place = lookup(((call.place, call.path) for call in calls), name)
+    return next(call for call in calls if call.place == place)
 
 
 def shortest_name(calls: list[Call], call: Call) -> str:
@@ -44,14 +55,18 @@ def data_format(call: Call, calls: list[Call]) -> str:
         if getattr(call.operation, "data_format", None):
             return str(call.operation.data_format)
         if not call.parents:
-            formats = (getattr(other.operation, "data_format", None) for other in calls)
-            return str(next(filter(None, formats), keras.config.image_data_format()))
+            return _graph.data_format(*(other.operation for other in calls))
         call = call.parents[0]
 
 
-def resolution_ends(model: keras.Model) -> list[Call]:
-    """Return the last feature map of each resolution on the main path, in the order they run."""
-    calls, outputs = _graph.trace(model, lambda s: (s[0], *(n or _PROBE_SIDE for n in s[1:])))
+def resolution_ends(model: keras.Model, traced: _graph.Trace | None = None) -> list[Call]:
+    """Return the last feature map of each resolution on the main path, in the order they run.
+
+    `traced` is the model's trace, if the caller has it. It serves if the input's size is known.
+    """
+    if traced is None or any(None in x.shape[1:] for x in model.inputs):
+        traced = _graph.trace(model, lambda s: (s[0], *(n or _PROBE_SIDE for n in s[1:])))
+    calls, outputs = traced
     levels, flow, predictions = _levels(calls), _flow(calls, outputs), _predictions(outputs)
     by_level = collections.defaultdict(list)
     for call, level in levels.items():
@@ -65,21 +80,19 @@ def resolution_ends(model: keras.Model) -> list[Call]:
         strongest = max(flow[call] for call in maps)
         main = {call for call in maps if flow[call] > 0.501 * strongest}
         main = main - predictions or (main if len(by_level) == 1 else set())
-        ends += main - _ancestors(main)
+        ends += main.difference(_graph.walk_back(p for call in main for p in call.parents))
     return list({call.place: call for call in calls if call in ends}.values())
 
 
-def _missing(calls: list[Call], name: str) -> str:
+def _refuse_hidden(calls: list[Call], name: str) -> None:
     for call in calls:
         holder = call.operation
         is_opaque = isinstance(holder, keras.Layer) and not _graph.has_graph(holder)
         if is_opaque and any(part.name == name for part in _graph.all_layers(holder)):
-            return (
+            raise ValueError(
                 f"The layer {name!r} is inside {call.path!r}, a subclassed {type(holder).__name__} "
                 "whose graph cannot be read."
             )
-    known = dict.fromkeys(call.path if "/" in name else call.operation.name for call in calls)
-    return f"The model has no layer named {name!r}.{_checks.suggestion(name, known)}"
 
 
 def _levels(calls: list[Call]) -> dict[Call, int]:
@@ -148,14 +161,3 @@ def _predictions(outputs: list[Call]) -> set[Call]:
     for output in outputs:
         predicts(output)
     return {call for call, verdict in verdicts.items() if verdict}
-
-
-def _ancestors(calls: set[Call]) -> set[Call]:
-    found: set[Call] = set()
-    pending = [parent for call in calls for parent in call.parents]
-    while pending:
-        call = pending.pop()
-        if call not in found:
-            found.add(call)
-            pending += call.parents
-    return found

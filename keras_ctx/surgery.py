@@ -1,5 +1,6 @@
 """Insert context blocks into a trained model without changing its predictions."""
 
+import itertools
 from collections.abc import Callable, Iterable, Mapping
 from typing import TypeAlias
 
@@ -33,12 +34,15 @@ def insert_blocks(
         ValueError: If a site is unknown, ambiguous or not a feature map, if there are no sites,
             or if the model is subclassed.
     """
-    calls, _ = _graph.trace(model)
+    traced = _graph.trace(model)
+    calls = traced.calls
+    if after is None:
+        after = _default_sites(model, traced)
     if isinstance(after, Mapping):
         wanted = [(name, template(block if b is None else b)) for name, b in after.items()]
     else:
         shared = template(block)
-        wanted = [(name, shared) for name in _names(model, calls, after)]
+        wanted = [(name, shared) for name in _names(calls, after)]
     if not wanted:
         _checks.reject("after", "a selection of at least one layer", after)
 
@@ -66,18 +70,7 @@ def find_sites(model: keras.Model) -> list[str]:
     They are the last feature map of each resolution on the main path. That leaves out the input,
     1x1 maps, the inside of residual branches, and a dense model's class scores.
     """
-    calls, _ = _graph.trace(model)
-    for call in calls:
-        is_opaque = isinstance(call.operation, keras.Model) and not _graph.has_graph(call.operation)
-        if is_opaque and any(len(parent.shape) == 4 for parent in call.parents):
-            raise ValueError(
-                f"Cannot look for sites inside {call.path!r}, a subclassed model. "
-                "Name the sites outside it with `after`."
-            )
-    ends = _sites.resolution_ends(model)
-    if not ends:
-        raise ValueError(f"The model {model.name!r} has no feature map larger than 1x1.")
-    return [_sites.shortest_name(calls, call) for call in ends]
+    return _default_sites(model, _graph.trace(model))
 
 
 def template(block: BlockLike | None) -> keras.Layer:
@@ -89,9 +82,21 @@ def template(block: BlockLike | None) -> keras.Layer:
     return BLOCKS[block]()
 
 
-def _names(model: keras.Model, calls: list[Call], after: Sites | None) -> list[str]:
-    if after is None:
-        return find_sites(model)
+def _default_sites(model: keras.Model, traced: _graph.Trace) -> list[str]:
+    for call in traced.calls:
+        is_opaque = isinstance(call.operation, keras.Model) and not _graph.has_graph(call.operation)
+        if is_opaque and any(len(parent.shape) == 4 for parent in call.parents):
+            raise ValueError(
+                f"Cannot look for sites inside {call.path!r}, a subclassed model. "
+                "Name the sites outside it with `after`."
+            )
+    ends = _sites.resolution_ends(model, traced)
+    if not ends:
+        raise ValueError(f"The model {model.name!r} has no feature map larger than 1x1.")
+    return [_sites.shortest_name(traced.calls, call) for call in ends]
+
+
+def _names(calls: list[Call], after: Sites) -> list[str]:
     if isinstance(after, keras.Layer) or not (callable(after) or isinstance(after, Iterable)):
         _checks.reject("after", "layer names, a dict of them or a predicate", after)
     if not callable(after):
@@ -108,16 +113,16 @@ def _names(model: keras.Model, calls: list[Call], after: Sites | None) -> list[s
 
 def _new_block(layer: keras.Layer, site: Call, data_format: str, taken: set[str]) -> keras.Layer:
     """Return a block like `layer`, built for the site, under a name that it adds to `taken`."""
-    is_map = len(site.shape) == 4 or (len(site.shape) > 4 and getattr(layer, "key", "") == "c3")
+    takes_leading_axes = isinstance(layer, Block) and layer.takes_leading_axes
+    is_map = len(site.shape) == 4 or (len(site.shape) > 4 and takes_leading_axes)
     if not is_map or "float" not in site.output.dtype:
         raise ValueError(
             f"Expected the site {site.path!r} to give one float feature map, with a batch, height, "
             f"width and channels. Received: {site.output}"
         )
-    name = stem = f"{site.operation.name}_{getattr(layer, 'key', type(layer).__name__.lower())}"
-    while name in taken:
-        name = f"{stem}_{sum(other.startswith(stem) for other in taken) + 1}"
-        stem = name
+    stem = f"{site.operation.name}_{getattr(layer, 'key', type(layer).__name__.lower())}"
+    names = (f"{stem}_{number}" if number > 1 else stem for number in itertools.count(1))
+    name = next(name for name in names if name not in taken)
     taken.add(name)
     dtype = site.output.dtype
     config = layer.get_config()

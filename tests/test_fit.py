@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 import torch
 
-from keras_ctx import applications, data, recipes
+from keras_ctx import applications, data, layers, recipes
 from keras_ctx.recipes import _hardware
 from keras_ctx.recipes._optimizers import RelativeAdam
 from tests.helpers import assert_same_weights, normal, predict, toy_arrays, toy_model
@@ -39,6 +39,31 @@ def test_muon_takes_an_orthogonal_step_from_a_rescaled_kernel():
     assert np.linalg.svd(step.reshape(-1, 6), compute_uv=False) == pytest.approx(
         np.ones(6), abs=0.35
     )
+
+
+@pytest.mark.parametrize(
+    ("kernels", "expected"),
+    [("3x3", {"wide"}), ("all", {"wide", "narrow", "block"})],
+)
+def test_muon_picks_its_kernels(kernels, expected):
+    model = keras.Sequential(
+        [
+            keras.Input((4, 4, 3)),
+            keras.layers.Conv2D(8, 3, padding="same", name="wide"),
+            keras.layers.DepthwiseConv2D(3, name="depthwise"),
+            keras.layers.Conv2D(8, 1, name="narrow"),
+            layers.SqueezeExcite(2, name="block"),
+            keras.layers.Dense(5, name="head"),
+        ]
+    )
+    optimizer = recipes.Muon.from_config(recipes.Muon(0.0, kernels=kernels).get_config())
+    optimizer.apply([keras.ops.ones(w.shape) for w in model.weights], model.weights)
+    rescaled = {
+        layer.name
+        for layer in model.layers
+        if np.isclose(np.sum(layer.get_weights()[0] ** 2), layer.weights[0].shape[-1])
+    }
+    assert rescaled == expected
 
 
 def test_relative_adam_steps_in_proportion_to_the_kernel():

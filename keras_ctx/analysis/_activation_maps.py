@@ -94,7 +94,7 @@ def _maps(
     """Return `combine(weighted features, features)` as (batch, maps, height, width)."""
     inputs, layout = _probe.as_batch(images), _graph.data_format(model)
     first = next(x for x in keras.tree.flatten(inputs) if x.ndim == 4)
-    calls = _probe.shapes(model, inputs)
+    calls = _probe.shapes(model, keras.tree.map_structure(lambda x: x[:1], inputs))
     if len(calls[-1][2]) != 2 or len(keras.tree.flatten(getattr(model, "outputs", None))) > 1:
         raise ValueError(
             f"Expected a model with one output of (batch, classes). Received: {calls[-1][2]}"

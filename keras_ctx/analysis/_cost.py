@@ -12,6 +12,8 @@ from keras_ctx.analysis import _probe
 from keras_ctx.layers import Block
 from keras_ctx.layers._tensors import Shape
 
+_BATCH = 2  # on one image, oneDNN can convolve a hundred times more slowly
+
 
 class Cost(NamedTuple):
     parameters: int
@@ -31,16 +33,16 @@ def cost(model: keras.Model, input_shape: Shape | None = None) -> Cost:
         input_shape: Without the batch axis. Needed if the model does not fix it.
     """
     if input_shape is not None:
-        inputs: Any = np.zeros((1, *input_shape), "float32")
+        inputs: Any = np.zeros((_BATCH, *input_shape), "float32")
     elif _graph.has_graph(model) and all(None not in x.shape[1:] for x in model.inputs):
         inputs = keras.tree.map_structure(
-            lambda x: np.zeros((1, *x.shape[1:]), x.dtype), _graph.inputs_of(model)
+            lambda x: np.zeros((_BATCH, *x.shape[1:]), x.dtype), _graph.inputs_of(model)
         )
     else:
         _checks.reject("input_shape", "given, because the model does not fix it", input_shape)
     counts: collections.Counter[keras.Operation] = collections.Counter()
     for operation, *shapes in _probe.shapes(model, inputs):
-        counts[operation] += _multiply_adds(operation, *shapes)
+        counts[operation] += _multiply_adds(operation, *shapes) // _BATCH
     blocks = {
         name: Cost(_parameters(operation), counts[operation], {})
         for operation, name in _probe.operations(model).items()

@@ -1,5 +1,6 @@
 """Looking inside any Keras model while it runs: nested, reloaded or subclassed."""
 
+import collections
 import contextlib
 import functools
 from collections.abc import Callable, Iterator
@@ -9,7 +10,7 @@ import keras
 import numpy as np
 from keras import ops
 
-from keras_ctx import _checks, _graph
+from keras_ctx import _checks, _graph, _sites
 from keras_ctx.layers._tensors import Tensor
 
 Tap = Callable[..., Any]
@@ -18,43 +19,21 @@ Tap = Callable[..., Any]
 
 def operations(model: keras.Model) -> dict[keras.Operation, str]:
     """Return each layer and operation inside `model` with its name, or its path if names repeat."""
-    paths: dict[keras.Operation, str] = {}
-
-    def collect(holder: keras.Layer, prefix: str) -> None:
-        for part in _graph.parts_of(holder):
-            if part not in paths and not isinstance(part, keras.layers.InputLayer):
-                paths[part] = prefix + part.name
-                if isinstance(part, keras.Layer):
-                    collect(part, f"{paths[part]}/")
-
-    collect(model, "")
-    names = [operation.name for operation in paths]
-    return {op: op.name if names.count(op.name) == 1 else path for op, path in paths.items()}
+    paths = _paths(model)
+    counts = collections.Counter(operation.name for operation in paths)
+    return {op: op.name if counts[op.name] == 1 else path for op, path in paths.items()}
 
 
 def find(model: keras.Model, name: str) -> keras.Operation:
-    names = operations(model)
-    matches = [
-        op
-        for op, known in names.items()
-        if name.lstrip("/") in (known, op.name) or name.endswith(f"/{known}")
-    ]
-    exact = [op for op in matches if names[op] == name.lstrip("/")]
-    if len(exact or matches) == 1:
-        return (exact or matches)[0]
-    if matches:
-        raise ValueError(
-            f"The name {name!r} is ambiguous. Use one of {[names[op] for op in matches]}."
-        )
-    raise ValueError(
-        f"The model has no layer named {name!r}.{_checks.suggestion(name, names.values())}"
-    )
+    """Return the operation by the name that `operations` gives it, or as a site is named."""
+    paths = _paths(model)
+    return _sites.lookup(paths.items(), f"/{name}" if name in paths.values() else name)
 
 
 def run(model: keras.Model, inputs: Any, tap: Tap) -> Any:
     """Call `model` in inference mode, with `tap` around every layer inside it."""
     with contextlib.ExitStack() as stack:
-        for operation in operations(model):
+        for operation in _paths(model):
             stack.enter_context(_tapped(operation, tap))
         return model(inputs, training=False)
 
@@ -69,13 +48,12 @@ def shapes(model: keras.Model, inputs: Any) -> list[tuple[keras.Operation, Any, 
         calls.append((operation, *(tuple(getattr(tensor, "shape", ())) for tensor in pair)))
         return output
 
-    first = keras.tree.map_structure(lambda x: x[:1], as_batch(inputs))
     if keras.backend.backend() == "jax":
         import jax
 
-        jax.eval_shape(lambda x: run(model, x, tap), first)
+        jax.eval_shape(lambda x: run(model, x, tap), inputs)
     else:
-        run(model, first, tap)
+        run(model, inputs, tap)
     return calls
 
 
@@ -128,6 +106,20 @@ def first_tensor(arguments: Any) -> Tensor:
 def channels_last(x: Tensor, data_format: str) -> Tensor:
     """Return maps as float32 (..., H, W, C)."""
     return ops.cast(x if data_format == "channels_last" else ops.moveaxis(x, -3, -1), "float32")
+
+
+def _paths(model: keras.Model) -> dict[keras.Operation, str]:
+    paths: dict[keras.Operation, str] = {}
+
+    def collect(holder: keras.Layer, prefix: str) -> None:
+        for part in _graph.parts_of(holder):
+            if part not in paths and not isinstance(part, keras.layers.InputLayer):
+                paths[part] = prefix + part.name
+                if isinstance(part, keras.Layer):
+                    collect(part, f"{paths[part]}/")
+
+    collect(model, "")
+    return paths
 
 
 @contextlib.contextmanager

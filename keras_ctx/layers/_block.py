@@ -25,8 +25,10 @@ class Block(keras.layers.Layer):
     key: ClassVar[str]
     """The block's name in `insert_blocks` and in `context=`."""
 
+    takes_leading_axes: ClassVar[bool] = False
+    """Whether inputs may have more axes between the batch and the map."""
+
     _has_shortcut: ClassVar[bool] = True
-    _takes_leading_axes: ClassVar[bool] = False
 
     def __init__(
         self, *, identity_start: bool = True, data_format: str | None = None, **kwargs: Any
@@ -45,7 +47,7 @@ class Block(keras.layers.Layer):
             self.add_weight(name=f"{name}_bias", shape=shape[-1:], initializer="zeros")
         if self.identity_start:
             self.add_weight(name="gate", shape=(), initializer="zeros", autocast=False)
-        if self._takes_leading_axes:
+        if self.takes_leading_axes:
             self.input_spec = keras.InputSpec(min_ndim=4)
         else:
             axis = -1 if self.data_format == "channels_last" else 1
@@ -122,11 +124,11 @@ class Block(keras.layers.Layer):
         """Check an input shape and return its (H, W, C)."""
         last = self.data_format == "channels_last"
         is_one_tensor = not any(map(keras.tree.is_nested, shape)) and not isinstance(shape, dict)
-        if is_one_tensor and (len(shape) == 4 or (len(shape) > 4 and self._takes_leading_axes)):
+        if is_one_tensor and (len(shape) == 4 or (len(shape) > 4 and self.takes_leading_axes)):
             height, width, channels = shape[-3:] if last else (*shape[-2:], shape[-3])
             if channels and 0 not in (height, width):
                 return height, width, channels
-        batch = "batch, ..." if self._takes_leading_axes else "batch"
+        batch = "batch, ..." if self.takes_leading_axes else "batch"
         axes = "height, width, channels" if last else "channels, height, width"
         raise ValueError(
             f"Expected the input of {type(self).__name__} to be one feature map of shape "

@@ -39,7 +39,7 @@ class C3(Block):
     """
 
     key = "c3"
-    _takes_leading_axes = True
+    takes_leading_axes = True
 
     def __init__(
         self,

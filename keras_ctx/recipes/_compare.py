@@ -122,8 +122,8 @@ def _slug(label: str) -> str:
 
 
 def _latency_ms(model: keras.Model, shape: tuple[int, ...]) -> float:
-    image = np.full((1, *shape), 128, "float32")
-    model.predict_on_batch(image)
+    pair = np.full((2, *shape), 128, "float32")  # not one image: see `Feed.sample`
+    model.predict_on_batch(pair)
     return 1000 * statistics.median(
-        timeit.repeat(lambda: model.predict_on_batch(image), number=1, repeat=15)
+        timeit.repeat(lambda: model.predict_on_batch(pair), number=1, repeat=15)
     )

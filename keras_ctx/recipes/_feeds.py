@@ -26,7 +26,7 @@ class Feed:
 
     class_names: list[str] | None
     sample: np.ndarray
-    """One image as the model takes it, with a batch axis."""
+    """A batch of two images: on one, oneDNN can convolve a hundred times more slowly."""
     classes: int
 
     def __init__(
@@ -46,7 +46,11 @@ class Feed:
         self.validation_steps = -(-validation_count // self.batch_size)
         # Keras divides the loss by the batch size, filler included. This weight undoes that.
         self.weight = self.validation_steps * self.batch_size / max(validation_count, 1)
-        self.description: dict[str, Any] = {"train": train_count, "validation": validation_count}
+        self.counts = {"train": train_count, "validation": validation_count}
+
+    def describe(self) -> dict[str, Any]:
+        """Return what identifies the data."""
+        raise NotImplementedError
 
     def training(self, first_step: int) -> Any:
         """Return endless batches, from `first_step` of the run on."""
@@ -70,11 +74,15 @@ class DatasetFeed(Feed):
         self.axes = (0, 3, 1, 2) if channels_first else (0, 1, 2, 3)
         self.size = dataset.image_shape[:2]
         self.class_names, self.classes = dataset.class_names, len(dataset.class_names)
-        self.sample = data.plain_batch(dataset.train, np.arange(1), self.size).transpose(self.axes)
-        self.description |= {
-            "image_shape": dataset.image_shape,
-            "class_names": dataset.class_names,
-            "checksum": dataset.train.fingerprint() + dataset.validation.fingerprint(),
+        self.sample = data.plain_batch(dataset.train, np.zeros(2, int), self.size).transpose(
+            self.axes
+        )
+
+    def describe(self) -> dict[str, Any]:
+        return self.counts | {
+            "image_shape": self.dataset.image_shape,
+            "class_names": self.class_names,
+            "checksum": self.dataset.train.fingerprint() + self.dataset.validation.fingerprint(),
         }
 
     def training(self, first_step: int) -> Any:
@@ -116,11 +124,12 @@ class TensorFlowFeed(Feed):
         if min(labels) < 0:
             raise ValueError(f"Expected labels from 0 up. Received: {min(labels)}")
         self.class_names, self.classes = None, max(labels) + 1
-        self.sample = next(self.pipelines[0].as_numpy_iterator())[0][None]
-        self.description |= {
-            "image_shape": self.sample.shape[1:],
-            "label_counts": [sorted(tally.items()) for tally in tallies],
-        }
+        self.sample = np.stack([next(self.pipelines[0].as_numpy_iterator())[0]] * 2)
+        self.label_counts = [sorted(tally.items()) for tally in tallies]
+
+    def describe(self) -> dict[str, Any]:
+        shape = self.sample.shape[1:]
+        return self.counts | {"image_shape": shape, "label_counts": self.label_counts}
 
     def training(self, first_step: int) -> Any:
         batches = self.pipelines[0].batch(self.batch_size, drop_remainder=True).repeat()

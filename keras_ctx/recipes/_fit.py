@@ -13,7 +13,7 @@ from keras_ctx import _checks
 from keras_ctx.layers import Metadata
 from keras_ctx.recipes import _hardware, _models, _run
 from keras_ctx.recipes._devices import Devices
-from keras_ctx.recipes._feeds import make_feed
+from keras_ctx.recipes._feeds import Feed, make_feed
 from keras_ctx.recipes._phases import objective, phases
 from keras_ctx.recipes._recipe import Recipe, get
 from keras_ctx.recipes._training import Keeper, assign, train
@@ -63,20 +63,12 @@ def fit(
     _checks.choice("precision", precision, (None, *_hardware.PRECISIONS))
     devices = Devices(distribution, model)
     feed = make_feed(dataset, recipe, devices, seed, _models.is_channels_first(model))
-    from_logits = _models.gives_logits(model, feed)
+    from_logits = not _models.is_probabilities(_models.checked_scores(model, feed))
     names = feed.class_names if class_names is None else list(class_names)
     if names is not None and len(names) != feed.classes:
         _checks.reject("class_names", f"{feed.classes} names", class_names)
     if not model.trainable_weights:
         raise ValueError(f"The model {model.name!r} is frozen: it has no trainable weights.")
-    settings = {
-        "recipe": dataclasses.asdict(recipe),
-        "seed": seed,
-        "data": feed.description,
-        "model": _models.describe(model),
-        "backend": keras.backend.backend(),
-        "devices": devices.replicas,
-    }
     choices = _hardware.choose(model, feed.steps, devices.replicas, precision)
     folder = None if output_dir is None else Path(output_dir).expanduser()
     writable = folder if devices.process == 0 else None
@@ -84,6 +76,7 @@ def fit(
     with _run.exclusive(writable) if writable else contextlib.nullcontext():
         checkpoint = _run.START
         if folder:
+            settings = _settings(model, feed, recipe, seed, devices)
             choices, checkpoint = _open(folder, settings, choices, precision, writes=bool(writable))
         devices.require_same_epoch(checkpoint.epoch)
         keeper = Keeper(writable, checkpoint, model)
@@ -109,6 +102,20 @@ def fit(
     history.set_model(model)
     history.history, history.epoch = checkpoint.history, list(range(checkpoint.epoch))
     return history
+
+
+def _settings(
+    model: keras.Model, feed: Feed, recipe: Recipe, seed: int, devices: Devices
+) -> dict[str, Any]:
+    """Return what a resumed run must have in common with the saved one."""
+    return {
+        "recipe": dataclasses.asdict(recipe),
+        "seed": seed,
+        "data": feed.describe(),
+        "model": _models.describe(model),
+        "backend": keras.backend.backend(),
+        "devices": devices.replicas,
+    }
 
 
 def _open(

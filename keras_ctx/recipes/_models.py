@@ -9,7 +9,7 @@ import numpy as np
 
 from keras_ctx import _graph
 from keras_ctx._copy import copy_model, from_config
-from keras_ctx.layers import Block, Metadata, _fused_norm
+from keras_ctx.layers import Block, Metadata, _fused_norm, _winograd_conv
 from keras_ctx.recipes._devices import Devices
 from keras_ctx.recipes._feeds import Feed
 
@@ -18,8 +18,8 @@ def is_channels_first(model: keras.Model) -> bool:
     return _graph.data_format(model) == "channels_first"
 
 
-def gives_logits(model: keras.Model, feed: Feed) -> bool:
-    """Check that the model fits the data, and tell logits from probabilities."""
+def checked_scores(model: keras.Model, feed: Feed) -> np.ndarray:
+    """Return the model's scores for the feed's sample, having checked that it fits the data."""
     shape = feed.sample.shape
     declared = [x.shape for x in model.inputs] if _graph.has_graph(model) else [shape]
     fits = len(declared) == 1 and len(declared[0]) == len(shape)
@@ -42,7 +42,7 @@ def gives_logits(model: keras.Model, feed: Feed) -> bool:
     values = keras.ops.convert_to_numpy(keras.ops.cast(keras.tree.flatten(scores)[0], "float32"))
     if not np.isfinite(values).all():
         raise FloatingPointError("The model's output is not finite, before any training.")
-    return not is_probabilities(values)
+    return np.asarray(values)
 
 
 def is_probabilities(scores: np.ndarray) -> bool:
@@ -64,7 +64,7 @@ def describe(model: keras.Model) -> dict[str, Any]:
     layers = _graph.all_layers(model)
     parts: list[Any] = [variable.trainable for variable in model.weights]
     if _graph.has_graph(model):
-        calls = _graph.trace(model)[0]
+        calls = _graph.trace(model).calls
         numbers = {call: number for number, call in enumerate(calls)}
         for call in calls:
             is_plain = (
@@ -108,6 +108,8 @@ def training_copy(model: keras.Model, precision: str, devices: Devices) -> keras
             config["synchronized"] = devices.is_strategy and devices.replicas > 1
         if type(layer) is keras.layers.BatchNormalization:
             return _fused_norm.BatchNormalization.from_config(config)
+        if type(layer) is keras.layers.Conv2D:
+            return _winograd_conv.Conv2D.from_config(config | {"activation": layer.activation})
         return from_config(layer, config)
 
     return copy_model(model, policy=precision, rebuild=rebuild)

@@ -7,8 +7,10 @@ from typing import Any
 import keras
 from keras import ops
 
+from keras_ctx import _checks
 from keras_ctx.layers._tensors import Tensor
 
+MUON_KERNELS = ("3x3", "all")
 _NEWTON_SCHULZ = (3.4445, -4.7750, 2.0315)  # Jordan et al., 2024
 _NEWTON_SCHULZ_STEPS = 4
 
@@ -85,35 +87,60 @@ class SGD(keras.optimizers.Optimizer):
 
 @keras.saving.register_keras_serializable(package="keras_ctx")
 class Muon(SGD):
-    """Orthogonalised momentum on 3x3 kernels, and `SGD` on everything else.
+    """Orthogonalised momentum on kernels, and `SGD` on everything else.
 
     Each such kernel is rescaled to the norm sqrt(output channels) before its step, which stands in
-    for weight decay.
+    for weight decay. Depthwise kernels and `Dense` layers always take SGD.
 
     Args:
         kernel_rate: The rate of those kernels, as a multiple of `learning_rate`.
         kernel_momentum: Their Nesterov momentum.
+        kernels: `"3x3"`, or `"all"` for those of every convolution and block.
     """
 
     def __init__(
-        self, *args: Any, kernel_rate: float = 0.3, kernel_momentum: float = 0.8, **kwargs: Any
+        self,
+        *args: Any,
+        kernel_rate: float = 0.3,
+        kernel_momentum: float = 0.8,
+        kernels: str = "3x3",
+        **kwargs: Any,
     ) -> None:
         super().__init__(*args, **kwargs)
         self.kernel_rate, self.kernel_momentum = kernel_rate, kernel_momentum
+        self.kernels = _checks.choice("kernels", kernels, MUON_KERNELS)
+
+    def build(self, variables: Sequence[keras.Variable]) -> None:
+        if not self.built:
+            super().build(variables)
+            # Chosen here, because a distribution strategy hands `update_step` unnamed replicas.
+            self._is_kernel = tuple(map(self._takes, variables))
 
     def update_step(self, gradient: Tensor, variable: Any, learning_rate: Tensor) -> None:
-        shape = tuple(variable.shape)
-        if len(shape) != 4 or shape[:2] != (3, 3) or shape[3] == 1:  # depthwise kernels end in 1
+        if not self._is_kernel[self._get_variable_index(variable)]:
             super().update_step(gradient, variable, learning_rate)
             return
+        shape = tuple(variable.shape)
         direction = self._accelerate(gradient, variable, self.kernel_momentum, nesterov=True)
-        direction = ops.reshape(_orthogonalize(ops.reshape(direction, (-1, shape[3]))), shape)
+        direction = ops.reshape(_orthogonalize(ops.reshape(direction, (-1, shape[-1]))), shape)
         rate = ops.cast(learning_rate, variable.dtype) * self.kernel_rate
-        self.assign(variable, math.sqrt(shape[3]) * _unit(variable) - rate * direction)
+        self.assign(variable, math.sqrt(shape[-1]) * _unit(variable) - rate * direction)
 
     def get_config(self) -> dict[str, Any]:
-        config = {"kernel_rate": self.kernel_rate, "kernel_momentum": self.kernel_momentum}
+        config = {
+            "kernel_rate": self.kernel_rate,
+            "kernel_momentum": self.kernel_momentum,
+            "kernels": self.kernels,
+        }
         return {**super().get_config(), **config}
+
+    def _takes(self, variable: keras.Variable) -> bool:
+        shape = tuple(variable.shape)
+        if len(shape) not in (2, 4) or shape[-1] == 1:  # depthwise kernels end in 1
+            return False
+        # A block's matrices are named `<part>_kernel`, and a Dense layer's plain `kernel`.
+        is_named = variable.name.endswith("kernel" if len(shape) == 4 else "_kernel")
+        return shape[:-2] == (3, 3) or (self.kernels == "all" and is_named)
 
 
 @keras.saving.register_keras_serializable(package="keras_ctx")

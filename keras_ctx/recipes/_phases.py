@@ -32,7 +32,12 @@ class Phase:
             return adam(rate, recipe.momentum, weight_decay=recipe.weight_decay or None)
         shared = rate, recipe.momentum, recipe.nesterov, recipe.weight_decay
         if recipe.optimizer == "muon":
-            return Muon(*shared, kernel_rate=recipe.muon_learning_rate / recipe.learning_rate)
+            return Muon(
+                *shared,
+                kernel_rate=recipe.muon_learning_rate / recipe.learning_rate,
+                kernel_momentum=recipe.muon_momentum,
+                kernels=recipe.muon_kernels,
+            )
         return SGD(*shared)
 
     @contextlib.contextmanager
@@ -106,8 +111,9 @@ def _head(model: keras.Model) -> set[int]:
     def is_flat(call: _graph.Call) -> bool:
         return len(call.shape) < 3
 
-    calls = [call for call in _graph.last_calls(model, is_flat) if is_flat(call)]
-    calls += _graph.last_calls(model, lambda call: not _graph.has_weights(call))
+    outputs = _graph.trace(model).outputs
+    calls = [call for call in _graph.walk_back(outputs, is_flat) if is_flat(call)]
+    calls += _graph.walk_back(outputs, lambda call: not _graph.has_weights(call))
     layers = [
         c.operation for c in calls if _graph.has_weights(c) and not _graph.has_graph(c.operation)
     ]

@@ -5,6 +5,7 @@ from typing import Any
 
 from keras_ctx import _checks
 from keras_ctx.data import Augmentation
+from keras_ctx.recipes._optimizers import MUON_KERNELS
 
 
 @dataclasses.dataclass(frozen=True)
@@ -14,7 +15,7 @@ class Recipe:
     Attributes:
         epochs: The length of the run, `head_epochs` included.
         batch_size: Images per step, over all devices.
-        optimizer: `"sgd"` (PyTorch's), `"muon"` (on 3x3 kernels, with SGD on the rest) or `"adam"`.
+        optimizer: `"sgd"` (PyTorch's), `"muon"` (on kernels, with SGD on the rest) or `"adam"`.
         learning_rate: The peak rate. Adam takes it as a fraction of each kernel's size.
         momentum: SGD's momentum, or Adam's first decay.
         nesterov: Whether SGD looks ahead.
@@ -29,6 +30,8 @@ class Recipe:
             the run then has a schedule of its own.
         head_learning_rate: The peak rate in those epochs, always an absolute one.
         freeze_norm: Whether batch norm keeps its statistics, scale and offset throughout.
+        muon_momentum: The Nesterov momentum of the kernels that Muon trains.
+        muon_kernels: Which those are: `"3x3"`, or `"all"` in convolutions and blocks.
     """
 
     epochs: int
@@ -47,6 +50,8 @@ class Recipe:
     head_epochs: int = 0
     head_learning_rate: float = 3e-3
     freeze_norm: bool = False
+    muon_momentum: float = 0.8
+    muon_kernels: str = "3x3"
 
     def __post_init__(self) -> None:
         checked: dict[str, Any] = {
@@ -60,6 +65,7 @@ class Recipe:
         if self.drops is not None:
             checked["drops"] = _checks.integers("drops", self.drops) if self.drops != () else ()
         _checks.choice("optimizer", self.optimizer, ("sgd", "muon", "adam"))
+        _checks.choice("muon_kernels", self.muon_kernels, MUON_KERNELS)
         if not isinstance(self.augmentation, Augmentation):
             _checks.reject("augmentation", "a `data.Augmentation`", self.augmentation)
         if self.head_epochs > self.epochs:
@@ -72,6 +78,7 @@ _RANGES = {
     "momentum": "[0, 1)",
     "weight_decay": "[0, inf)",
     "muon_learning_rate": "(0, inf)",
+    "muon_momentum": "[0, 1)",
     "warmup": "[0, 1)",
     "label_smoothing": "[0, 1)",
     "validation_crop": "(0, 1]",
@@ -87,12 +94,15 @@ RECIPES: dict[str, Recipe] = {
     "fast": Recipe(
         32,
         optimizer="muon",
-        learning_rate=0.2,
+        learning_rate=0.5,
         nesterov=True,
-        weight_decay=5e-4,
+        weight_decay=1e-4,
+        muon_learning_rate=0.025,
+        muon_momentum=0.92,
+        muon_kernels="all",
         warmup=0.1,
         label_smoothing=0.1,
-        augmentation=Augmentation(shift=2, fill="reflect", flip="alternate"),
+        augmentation=Augmentation(shift=3, fill="reflect", flip="alternate"),
     ),
     "finetune": Recipe(
         10,

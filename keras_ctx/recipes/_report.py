@@ -76,7 +76,7 @@ class Report:
             )
         note = (
             f"Last epoch on {self.validation_images:,} validation images, seeds {self.seeds}. "
-            "Intervals are 95%, over seeds. A multiply-add is two FLOPs. Latency is for one image."
+            "Intervals are 95%, over seeds. A multiply-add is two FLOPs. Latency is for two images."
         )
         return "".join(f"| {' | '.join(row)} |\n" for row in rows) + f"\n{note}\n"
 
