@@ -2,13 +2,10 @@
 
 import argparse
 import os
-import platform
 import sys
 from collections.abc import Callable
 
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
-if platform.machine() == "x86_64":  # TensorFlow leaves its faster kernels off on some such CPUs
-    os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")
 
 from keras_ctx import applications, data, recipes
 

@@ -3,6 +3,7 @@
 The same command resumes a comparison that was interrupted.
 """
 
+import _accelerate  # noqa: F401
 import _arguments
 
 from keras_ctx import layers, recipes

@@ -3,6 +3,7 @@
 The same command resumes a run that was interrupted.
 """
 
+import _accelerate  # noqa: F401
 import _arguments
 import keras
 

@@ -1,6 +1,7 @@
 import json
 import re
 
+import pytest
 from PIL import Image
 
 from tests.helpers import ROOT, python, toy_arrays
@@ -44,3 +45,17 @@ def test_compare_on_a_folder(tmp_path):
 def test_block_benchmark_runs():
     output = python("-m", "benchmarks.blocks", "--shape", 2, 7, 16, KERAS_BACKEND="torch").stdout
     assert output.count("geometric mean") == 3
+
+
+@pytest.mark.parametrize("program", ["train", "compare", "predict"])
+def test_only_training_forces_onednn(program):
+    script = f"""if True:
+        import os, platform, sys, unittest.mock
+        os.environ.pop("TF_ENABLE_ONEDNN_OPTS", None)
+        platform.machine = lambda: "x86_64"
+        sys.modules["keras"] = sys.modules["keras_ctx"] = unittest.mock.Mock()
+        import {program}
+        print(os.environ.get("TF_ENABLE_ONEDNN_OPTS"))
+    """
+    expected = "None" if program == "predict" else "1"
+    assert python("-c", script, cwd=PROGRAMS).stdout.strip() == expected
