@@ -66,6 +66,12 @@ def test_muon_picks_its_kernels(kernels, expected):
     assert rescaled == expected
 
 
+def test_muon_slows_a_wide_head():
+    heads = [keras.Variable(np.zeros((n, 100), "float32"), name="kernel") for n in (16, 64, 256)]
+    recipes.Muon(1.0, kernels="all").apply([keras.ops.ones(h.shape) for h in heads], heads)
+    assert [head.numpy()[0, 0] for head in heads] == [-1, -1, -0.25]
+
+
 def test_relative_adam_steps_in_proportion_to_the_kernel():
     kernels = [keras.Variable(np.full((2, 2), size, "float32")) for size in (0.1, 1.0)]
     RelativeAdam(0.01).apply([keras.ops.ones((2, 2))] * 2, kernels)

@@ -11,6 +11,7 @@ from keras_ctx import _checks
 from keras_ctx.layers._tensors import Tensor
 
 MUON_KERNELS = ("3x3", "all")
+_FULL_RATE_RATIO = 64 / 100  # that of ResNet-20's head on CIFAR-100
 _NEWTON_SCHULZ = (3.4445, -4.7750, 2.0315)  # Jordan et al., 2024
 _NEWTON_SCHULZ_STEPS = 4
 
@@ -95,7 +96,9 @@ class Muon(SGD):
     Args:
         kernel_rate: The rate of those kernels, as a multiple of `learning_rate`.
         kernel_momentum: Their Nesterov momentum.
-        kernels: `"3x3"`, or `"all"` for those of every convolution and block.
+        kernels: `"3x3"`, or `"all"` for those of every convolution and block. With `"all"`, a
+            `Dense` kernel with more than 0.64 inputs for each output takes a rate that is lower in
+            proportion. A softmax head's curvature grows with that ratio.
     """
 
     def __init__(
@@ -117,10 +120,12 @@ class Muon(SGD):
             self._is_kernel = tuple(map(self._takes, variables))
 
     def update_step(self, gradient: Tensor, variable: Any, learning_rate: Tensor) -> None:
+        shape = tuple(variable.shape)
         if not self._is_kernel[self._get_variable_index(variable)]:
+            if self.kernels == "all" and len(shape) == 2:
+                learning_rate = learning_rate * min(1.0, _FULL_RATE_RATIO * shape[1] / shape[0])
             super().update_step(gradient, variable, learning_rate)
             return
-        shape = tuple(variable.shape)
         direction = self._accelerate(gradient, variable, self.kernel_momentum, nesterov=True)
         direction = ops.reshape(_orthogonalize(ops.reshape(direction, (-1, shape[-1]))), shape)
         rate = ops.cast(learning_rate, variable.dtype) * self.kernel_rate

@@ -31,7 +31,7 @@ class Recipe:
         head_learning_rate: The peak rate in those epochs, always an absolute one.
         freeze_norm: Whether batch norm keeps its statistics, scale and offset throughout.
         muon_momentum: The Nesterov momentum of the kernels that Muon trains.
-        muon_kernels: Which those are: `"3x3"`, or `"all"` in convolutions and blocks.
+        muon_kernels: Which those are: `"3x3"`, or `"all"` in convolutions and blocks. See `Muon`.
     """
 
     epochs: int
