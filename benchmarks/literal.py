@@ -10,6 +10,8 @@ import keras
 import numpy as np
 from keras import layers, ops
 
+from keras_ctx.layers import Block
+
 
 def _numbered() -> str:
     return f"step_{keras.backend.get_uid('step'):06}"
@@ -77,14 +79,32 @@ def build(name: str, shape: Sequence[int], **options: Any) -> keras.Model:
     return keras.Model(inputs, block(inputs, **options))
 
 
-class MSCAM(layers.Layer):
-    """The literal block as a template for `context=`."""
+class Literal(layers.Layer):
+    """A literal block as a layer, which also serves as a template for `context=`."""
+
+    def __init__(self, block: str, options: dict[str, Any] | None = None, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self.kind, self.options = block, options or {}
 
     def build(self, input_shape: Sequence[int]) -> None:
-        self.block = build("mscam", input_shape[1:])
+        self.block = build(self.kind, input_shape[1:], **self.options)
 
     def call(self, x: Any) -> Any:
         return self.block(x)
+
+    def compute_output_shape(self, input_shape: Sequence[int]) -> Sequence[int]:
+        return input_shape
+
+
+def twin(model: keras.Model) -> keras.Model:
+    """Return the same network in stock layers, with literal blocks and new weights."""
+
+    def stock(layer: keras.Layer) -> keras.Layer:
+        if isinstance(layer, Block):
+            return Literal(layer.key, {"grid": layer.grid[0]} if layer.key == "c3" else None)
+        return getattr(layers, type(layer).__name__).from_config(layer.get_config())
+
+    return keras.models.clone_model(model, clone_function=stock)
 
 
 def set_weights(model: keras.Model, arrays: Sequence[np.ndarray]) -> None:

@@ -66,7 +66,12 @@ def twins(batch: int) -> None:
 
 def blocks(batch: int) -> None:
     heading(f"ResNet-50's training step at batch {batch}", "context", "ms", "over plain")
-    contexts = {"plain": None, "C3": "c3", "MSCAM": "mscam", "literal MSCAM": literal.MSCAM()}
+    contexts = {
+        "plain": None,
+        "C3": "c3",
+        "MSCAM": "mscam",
+        "literal MSCAM": literal.Literal("mscam"),
+    }
     models = {name: applications.ResNet50(weights=None, context=c) for name, c in contexts.items()}
     times = milliseconds({name: training_step(m, batch) for name, m in models.items()}, least=5)
     for name, time in times.items():
