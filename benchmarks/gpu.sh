@@ -4,6 +4,7 @@
 #   benchmarks/gpu.sh [tests] [blocks] [models] [cifar DATA]
 #
 # With no arguments it runs the first three. DATA is CIFAR-100 in any form that data.load takes.
+# VARIANTS names other rows of benchmarks/accuracy.py for the last part.
 # Logs and runs go to $OUT, by default runs/gpu.
 set -uo pipefail
 cd "$(dirname "$0")/.."
@@ -35,16 +36,18 @@ while [ $# -gt 0 ]; do
         log models python -m benchmarks.models twins blocks --batch 64
         log models python -m benchmarks.training --steps 96 --bfloat16
         ;;
-    cifar) # twelve runs at once; each resumes if it is cut short
+    cifar) # fifteen runs at once; each resumes if it is cut short
         shift
+        gpu="one $(nvidia-smi --query-gpu=name --format=csv,noheader | head -1)"
         for seed in 0 1 2; do
-            for context in none c3 se mscam; do
-                python applications/train.py --data "$1" --context "$context" --seed "$seed" \
-                    --output "$out/$context-seed$seed" >>"$out/$context-seed$seed.log" 2>&1 &
+            for variant in ${VARIANTS:-plain c3 c3_standardized se mscam}; do
+                python -m benchmarks.accuracy train "$1" "$variant" --seeds "$seed" \
+                    --hardware "$gpu" --output "$out" >>"$out/$variant-seed$seed.log" 2>&1 &
             done
         done
         for job in $(jobs -p); do wait "$job" || status=1; done
-        grep -H Accuracy "$out"/*-seed*.log
+        log cifar python -m benchmarks.accuracy table
+        cp -r benchmarks/accuracy.json keras_ctx/applications/cifar100 "$out"
         ;;
     *)
         echo "Unknown part: $1" >&2

@@ -1,5 +1,6 @@
 """The steps that every constructor shares: inputs, scaling, head, weights and blocks."""
 
+import dataclasses
 import inspect
 import os
 from collections.abc import Callable
@@ -11,15 +12,17 @@ from keras import layers
 
 from keras_ctx import _checks
 from keras_ctx._copy import copy_model, from_config
-from keras_ctx.applications import _weight_files
+from keras_ctx.applications import _cifar100, _weight_files
 from keras_ctx.applications._architecture import Architecture
 from keras_ctx.applications._parts import channel_axis
+from keras_ctx.layers import Metadata
 from keras_ctx.layers._tensors import Shape, Tensor
 from keras_ctx.surgery import BlockLike, Sites, insert_blocks, template
 
 _IMAGENET_MEAN = 255 * np.array([0.485, 0.456, 0.406])
 _IMAGENET_DEVIATION = 255 * np.array([0.229, 0.224, 0.225])
 _SMALL_IMAGE = 64
+_PUBLISHED = {"imagenet": ("ImageNet", "imagenet"), "cifar100": ("CIFAR-100", "small")}  # and stem
 _POOLING = {"avg": layers.GlobalAveragePooling2D, "max": layers.GlobalMaxPooling2D}
 
 
@@ -42,13 +45,14 @@ def assemble(
 
     Args:
         include_top: Whether to end in the classifier.
-        weights: `"imagenet"`, `None`, or the path of a `.weights.h5` or `.keras` file. The default
-            is `"imagenet"` where such weights exist. They leave the blocks as the identity.
+        weights: `"imagenet"`, `"cifar100"`, `None`, or the path of a `.weights.h5` or `.keras`
+            file. The default is `"imagenet"` where such weights exist. They leave the blocks as
+            the identity. The CIFAR-100 weights are in the package, and their blocks are trained.
         input_tensor: A Keras tensor to take the images from.
-        input_shape: Without the batch axis. Any channel count works without ImageNet weights.
+        input_shape: Without the batch axis. Any channel count works without published weights.
         pooling: `"avg"`, `"max"` or `None`, applied when `include_top` is false.
         classes: Defaults to the count that the weights have, or 1000. Another count puts a new
-            head on the ImageNet body.
+            head on the pretrained body.
         classifier_activation: `None` gives logits.
         name: The model's name.
         context: A block's name, or a layer as a template, to insert at the paper's sites.
@@ -63,15 +67,21 @@ def assemble(
         template(context)  # refuse a mistyped block before any download
     if weights == "default":
         weights = "imagenet" if architecture.load_imagenet else None
-    file = None if weights in (None, "imagenet") else _weight_files.WeightFile(weights)
+    packaged = None
+    if weights == "cifar100":
+        packaged = _cifar100.find(architecture.name, context, context_after)
+        architecture = dataclasses.replace(
+            architecture, size=_cifar100.SIDE, classes=_cifar100.CLASSES
+        )
+    file = None if weights in (None, *_PUBLISHED) else _weight_files.WeightFile(weights)
     if classes is None:
         classes = (file and file.classes) or architecture.classes
     classes = _checks.integer("classes", classes)
 
     images = _images(architecture, input_tensor, input_shape, include_top)
     sides = images.shape[1:3] if channel_axis() == -1 else images.shape[2:]
-    if weights == "imagenet":
-        _check_imagenet(architecture, images, stem)
+    if isinstance(weights, str) and weights in _PUBLISHED:
+        stem = _published_stem(architecture, weights, images, stem)
     elif stem is None and max(side or architecture.size for side in sides) <= _SMALL_IMAGE:
         stem = "small"
 
@@ -97,6 +107,11 @@ def assemble(
         model = insert_blocks(model, context, context_after)
     if file and file.has_blocks:
         file.load_into(model)
+    if packaged:
+        with_head = include_top and classes == _cifar100.CLASSES
+        names = _cifar100.load(packaged, model, with_head)
+        if with_head:
+            model = keras.Model(model.input, Metadata(names)(model.output), name=model.name)
     return model if input_tensor is None else copy_model(model, source=images)
 
 
@@ -137,14 +152,19 @@ def _images(
     return keras.Input(shape, name="images") if tensor is None else tensor
 
 
-def _check_imagenet(architecture: Architecture, images: Tensor, stem: str | None) -> None:
-    if architecture.load_imagenet is None:
+def _published_stem(
+    architecture: Architecture, weights: str, images: Tensor, stem: str | None
+) -> str:
+    """Return the stem that published weights need, having checked the request against them."""
+    source, trained_stem = _PUBLISHED[weights]
+    if weights == "imagenet" and architecture.load_imagenet is None:
         expected = f"None or a path, as no ImageNet weights exist for this {architecture.name}"
         _checks.reject("weights", expected, "imagenet")
     if images.shape[channel_axis()] != 3:
-        _checks.reject("input_shape", "an RGB shape with ImageNet weights", images.shape[1:])
-    if stem == "small":
-        _checks.reject("stem", "'imagenet' with ImageNet weights", stem)
+        _checks.reject("input_shape", f"an RGB shape with {source} weights", images.shape[1:])
+    if stem not in (None, trained_stem):
+        _checks.reject("stem", f"{trained_stem!r} with {source} weights", stem)
+    return trained_stem
 
 
 def _scale(images: Tensor, architecture: Architecture) -> Tensor:

@@ -12,7 +12,7 @@ from keras_ctx.layers import Metadata
 
 
 def class_names(model: keras.Model) -> list[str] | None:
-    """Return the class names that a model saved by `recipes.fit` carries, or `None`."""
+    """Return the class names of a CIFAR-100 model or one saved by `recipes.fit`, or `None`."""
     metadata = Metadata.of(model)
     return list(metadata.class_names) if metadata else None
 

@@ -24,7 +24,7 @@ class WeightFile:
 
     def __init__(self, path: str | os.PathLike[str] | None) -> None:
         if not isinstance(path, str | os.PathLike) or not Path(path).is_file():
-            _checks.reject("weights", "'imagenet', None or the path of an existing file", path)
+            _checks.reject("weights", "'imagenet', 'cifar100', None or an existing file", path)
         self.path = Path(path)
         self.names: set[str] = set()
         self.has_blocks = False

@@ -1,0 +1,181 @@
+"""Do the blocks help? Runs on CIFAR-100, beside the papers' figures.
+
+    python -m benchmarks.accuracy train DATA plain c3 --seeds 0 1 2 --hardware "one A100"
+    python -m benchmarks.accuracy table
+    python -m benchmarks.accuracy shipped DATA
+
+`train` resumes its runs, records each in accuracy.json, and puts first seeds in the package.
+`table` prints the recorded runs. `shipped` measures the weights in the package again.
+
+DATA is CIFAR-100 in any form that `data.load` takes, such as `cifar100`.
+"""
+
+import argparse
+import dataclasses
+import itertools
+import json
+import statistics
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import keras
+import numpy as np
+from filelock import FileLock
+
+from benchmarks.timing import heading, row
+from keras_ctx import _files, analysis, applications, data, layers, recipes
+from keras_ctx.applications import _cifar100
+from keras_ctx.recipes._report import interval
+
+RESULTS = Path(__file__).with_name("accuracy.json")
+CORRELATED_IMAGES = 500
+
+
+class Variant(NamedTuple):
+    network: str
+    context: Any
+    published: float | None
+    recipe: str = "fast"
+    is_shipped: bool = False
+
+
+# In the order that they are worth running.
+VARIANTS = {
+    "c3": Variant("resnet20", "c3", 69.34, is_shipped=True),
+    "plain": Variant("resnet20", None, 67.73, is_shipped=True),
+    "mscam": Variant("resnet20", "mscam", None, is_shipped=True),
+    "c3_standardized": Variant("resnet20", layers.C3(standardize=True), None),
+    "se": Variant("resnet20", "se", 68.57),
+    "squeezenet_mscam": Variant("squeezenet", "mscam", 70.81, is_shipped=True),
+    "paper_c3": Variant("resnet20", layers.C3(identity_start=False), 69.34, "c3_cifar"),
+    "paper_plain": Variant("resnet20", None, 67.73, "c3_cifar"),
+    "c3_no_messages": Variant("resnet20", layers.C3(message_passing=False), 68.70),
+    "c3_no_encoder": Variant("resnet20", layers.C3(encoder_decoder=False), 69.13),
+    "cbam": Variant("resnet20", "cbam", None),
+    "context_aware": Variant("resnet20", "context_aware", None),
+    "resnet56_c3": Variant("resnet56", "c3", 72.27),
+    "resnet56_plain": Variant("resnet56", None, 71.05),
+}
+
+
+def load(source: str) -> data.Dataset:
+    dataset = data.load(source)
+    sizes = len(dataset.class_names), len(dataset.train), len(dataset.validation)
+    if sizes != (_cifar100.CLASSES, 50_000, 10_000):
+        raise ValueError(f"Expected all of CIFAR-100, with its test set. Received: {dataset}")
+    return dataset
+
+
+def measure(model: keras.Model, dataset: data.Dataset) -> dict[str, Any]:
+    """Return the accuracy on the test set, and the channel correlation on its first images."""
+    test = dataset.validation
+    images = data.plain_batch(test, np.arange(len(test)), dataset.image_shape[:2])
+    scores = model.predict(images, batch_size=100, verbose=0)
+    hits = np.argsort(-scores, axis=1)[:, :5] == test.labels[:, None]
+    return {
+        "top1": round(100 * hits[:, 0].mean(), 2),
+        "top5": round(100 * hits.any(axis=1).mean(), 2),
+        "correlation": {
+            name: np.round(pair, 4).tolist()
+            for name, pair in analysis.channel_correlation(
+                model, images[:CORRELATED_IMAGES], batch_size=100
+            ).items()
+        },
+    }
+
+
+def train(name: str, seed: int, dataset: data.Dataset, options: argparse.Namespace) -> None:
+    variant = VARIANTS[name]
+    keras.utils.set_random_seed(seed)
+    model = applications.CLASSIFIERS[variant.network](
+        input_shape=dataset.image_shape, classes=len(dataset.class_names), context=variant.context
+    )
+    # The test set is read once, at the end. Each epoch is checked on a batch of training images.
+    blind = dataclasses.replace(dataset, validation=dataset.train.subset(np.arange(128)))
+    folder = options.output / f"{name}-seed{seed}"
+    history = recipes.fit(model, blind, variant.recipe, folder, seed=seed, verbose=2).history
+    settings = json.loads((folder / "settings.json").read_text())
+    run = {
+        "variant": name,
+        "seed": seed,
+        **measure(model, dataset),
+        "training_top1": round(100 * history["top1"][-1], 2),
+        "recipe": settings["settings"]["recipe"],
+        "backend": keras.backend.backend(),
+        "precision": settings["choices"]["precision"],
+        "hardware": options.hardware,
+    }
+    with FileLock(options.output / "results.lock"):  # several runs may end at once
+        others = [r for r in recorded() if (r["variant"], r["seed"]) != (name, seed)]
+        _files.write_text(RESULTS, json.dumps([*others, run], indent=1) + "\n")
+    if variant.is_shipped and seed == 0:  # always the first seed, so that accuracy selects nothing
+        _cifar100.save(model, variant.context, dataset.class_names, run)
+
+
+def recorded() -> list[dict[str, Any]]:
+    return json.loads(RESULTS.read_text()) if RESULTS.exists() else []
+
+
+def table() -> None:
+    runs = {name: {r["seed"]: r for r in recorded() if r["variant"] == name} for name in VARIANTS}
+    heading("CIFAR-100", "variant", "seeds", "top-1 %", "gain over plain", "published", "top-5 %")
+    for name, variant in VARIANTS.items():
+        own, twin = runs[name], (variant.network, None, variant.recipe)
+        plain = next((runs[n] for n, v in VARIANTS.items() if (*v[:2], v.recipe) == twin), {})
+        paired = own.keys() & plain.keys() if variant.context else ()
+        gains = [own[seed]["top1"] - plain[seed]["top1"] for seed in paired]
+        top1, top5 = ([run[metric] for run in own.values()] for metric in ("top1", "top5"))
+        published = f"{variant.published:.2f}" if variant.published else ""
+        row(name, len(own), summary(top1), summary(gains), published, summary(top5))
+
+    heading("Mean absolute channel correlation", "variant", "layer", "before", "after")
+    for name, own in runs.items():
+        correlations = [run["correlation"] for run in own.values()]
+        for layer in next(iter(correlations), {}):
+            sides = zip(*(correlation[layer] for correlation in correlations), strict=True)
+            row(name, layer, *(f"{statistics.fmean(side):.3f}" for side in sides))
+
+
+def summary(values: list[float]) -> str:
+    """Return the mean, with its 95% interval if there are several values."""
+    if not values:
+        return ""
+    mean, margin = interval(values)
+    return f"{mean:.2f}" + (f" ± {margin:.2f}" if len(values) > 1 else "")
+
+
+def shipped(dataset: data.Dataset) -> None:
+    heading("The CIFAR-100 weights in the package", "network", "context", "top-1 %", "top-5 %")
+    for network, build in applications.CLASSIFIERS.items():
+        for context in _cifar100.files(network):
+            model = build(weights="cifar100", context=context)
+            if applications.class_names(model) != dataset.class_names:
+                raise ValueError("Expected CIFAR-100, with its classes in alphabetical order.")
+            figures = measure(model, dataset)
+            row(network, context, f"{figures['top1']:.2f}", f"{figures['top5']:.2f}")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    commands = parser.add_subparsers(dest="command", required=True)
+    commands.add_parser("table")
+    commands.add_parser("shipped").add_argument("data")
+    add = commands.add_parser("train").add_argument
+    add("data")
+    add("variants", nargs="+", choices=VARIANTS)
+    add("--seeds", nargs="+", type=int, default=[0])
+    add("--hardware", required=True, help="a few words, recorded with each run")
+    add("--output", type=Path, default=Path("runs/cifar100"))
+    options = parser.parse_args()
+    if options.command == "table":
+        table()
+    elif options.command == "shipped":
+        shipped(load(options.data))
+    else:
+        dataset = load(options.data)
+        for seed, name in itertools.product(options.seeds, options.variants):
+            train(name, seed, dataset, options)
+
+
+if __name__ == "__main__":
+    main()
