@@ -24,7 +24,7 @@ def training_parser(description: str | None) -> argparse.ArgumentParser:
     add("--image-size", type=int, help="the side that images are scaled and cropped to")
     add("--skip-unreadable", action="store_true", help="leave out damaged images")
     add("--model", default="resnet20", choices=applications.CLASSIFIERS)
-    add("--weights", help="'imagenet' or a file (default: imagenet to fine-tune, else none)")
+    add("--weights", help="imagenet (the default to fine-tune), cifar100 or a file")
     add("--recipe", default="fast", choices=recipes.RECIPES)
     add("--epochs", type=int)
     add("--batch-size", type=int)

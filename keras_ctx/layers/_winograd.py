@@ -10,7 +10,6 @@ because a dilated convolution is a plain one on interleaved sub-grids.
 """
 
 import functools
-import statistics
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -29,7 +28,8 @@ _KERNEL_TRANSFORM_ROWS = 48  # transforming the kernel costs this many rows, per
 # A row's transforms, as extra channels. The map's height and width come on top.
 _ROW_TRANSFORM_CHANNELS = {"torch": 150, "jax": 40}.get(keras.backend.backend(), 80)
 _ASSUMED_TRAINING_BATCH = 32
-# On sub-grids this small and this wide, a convolution's gradient can be many times slower.
+# On maps this small and this wide, a convolution's gradient can be many times slower. Dilation
+# extends that to maps of twice the side.
 _CLIFF_PIXELS, _CLIFF_CHANNELS = 16, 32
 
 
@@ -53,8 +53,10 @@ def choose_tiles(x: Tensor, filters: int, rates: Sequence[int], training: bool) 
         batch = _ASSUMED_TRAINING_BATCH
     if not all(map(is_static, (batch, height, width))) or _runtime.on_accelerator():
         return None
-    channels = statistics.harmonic_mean([channels, filters])
+    channels = 2 * channels * filters / (channels + filters)
     row = 1 + (_ROW_TRANSFORM_CHANNELS + height + width) / channels
+    if row >= 9:  # the transforms alone cost more than the direct sum
+        return None
 
     def cost(rate: int, tile: int) -> float:
         down, across = _axis(height, rate, tile), _axis(width, rate, tile)
@@ -66,8 +68,8 @@ def choose_tiles(x: Tensor, filters: int, rates: Sequence[int], training: bool) 
     options = (1, 2) if "16" in keras.backend.standardize_dtype(x.dtype) else (1, 2, 4)
     tiles = [min(options, key=functools.partial(cost, rate)) for rate in rates]
     direct = 9 * height * width * batch * len(rates)
-    sub_grid = height * width / max(rates) ** 2
-    near_cliff = training and sub_grid <= _CLIFF_PIXELS and channels >= _CLIFF_CHANNELS
+    is_tiny = height * width <= _CLIFF_PIXELS * min(max(rates), 2) ** 2
+    near_cliff = training and is_tiny and channels >= _CLIFF_CHANNELS
     return tiles if near_cliff or sum(map(cost, rates, tiles)) < direct else None
 
 
