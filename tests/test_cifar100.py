@@ -1,0 +1,51 @@
+"""The weights in the package."""
+
+import keras
+import numpy as np
+import pytest
+
+from keras_ctx import applications
+from keras_ctx.applications import _cifar100
+from tests.helpers import ROOT, blocks_of, images, predict, relative_error
+
+SHIPPED = list(_cifar100.files("resnet20"))
+
+
+@pytest.mark.every_backend
+@pytest.mark.parametrize("context", SHIPPED)
+def test_gives_the_scores_that_it_had_when_shipped(context):
+    model = applications.ResNet20(weights="cifar100", context=context, classifier_activation=None)
+    with np.load(ROOT / "tests/fixtures/cifar100_logits.npz") as file:
+        assert relative_error(predict(model, file["x"]), file[f"resnet20-{context}"]) < 1e-4
+    names = applications.class_names(model)
+    assert names == sorted(set(names))
+    assert (len(names), names[0], names[-1]) == (100, "apple", "worm")
+    assert all(block.weights[-1].numpy() != 0 for block in blocks_of(model))
+
+
+def test_the_body_serves_other_classes_sizes_and_inputs():
+    options, x = {"weights": "cifar100", "context": "c3"}, images(2, 72, 72, 3)
+    body = applications.ResNet20(include_top=False, pooling="avg", **options)
+    other = applications.ResNet20(classes=7, input_tensor=keras.Input((72, 72, 3)), **options)
+    assert (other.output_shape, applications.class_names(other)) == ((None, 7), None)
+    features = predict(keras.Model(other.input, other.get_layer("avg_pool").output), x)
+    assert relative_error(features, predict(body, x)) < 1e-4
+
+
+@pytest.mark.parametrize(
+    ("network", "options", "message"),
+    [
+        ("resnet56", {}, "resnet56 has no CIFAR-100 weights"),
+        ("resnet20", {"context": "cbam"}, "'c3'.* with CIFAR-100 weights"),
+        ("resnet20", {"context": "c3", "context_after": "stem_out"}, "`context_after`"),
+        ("resnet20", {"context": "c3", "stem": "imagenet"}, "'small' with CIFAR-100"),
+        ("resnet20", {"context": "c3", "input_shape": (32, 32, 1)}, "an RGB shape"),
+    ],
+)
+def test_refuses_what_was_not_trained(network, options, message):
+    with pytest.raises(ValueError, match=message):
+        applications.CLASSIFIERS[network](weights="cifar100", **options)
+
+
+def test_stays_under_ten_megabytes():
+    assert 0 < sum(path.stat().st_size for path in _cifar100.FOLDER.iterdir()) < 10e6
