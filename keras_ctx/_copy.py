@@ -11,8 +11,11 @@ from keras_ctx import _graph
 Rebuild = Callable[[keras.Layer, dict[str, Any]], keras.Layer]
 
 
-def from_config(layer: keras.Operation, config: dict[str, Any]) -> Any:
-    """Make a new layer like `layer` from `config`, whether or not its parts are registered."""
+def from_config(layer: keras.Operation, config: dict[str, Any], kind: Any = None) -> Any:
+    """Make a new layer like `layer` from `config`, whether or not its parts are registered.
+
+    `kind` is a subclass to make in place of the layer's own class.
+    """
     if type(layer) is keras.layers.Lambda:  # its config holds bytecode without the globals
         shared = {key: config[key] for key in ("name", "trainable", "dtype")}
         return keras.layers.Lambda(
@@ -25,7 +28,7 @@ def from_config(layer: keras.Operation, config: dict[str, Any]) -> Any:
     custom = [part if hasattr(part, "__name__") else type(part) for part in parts]
     names = {c.__name__: c for c in custom if not (c.__module__ or "").startswith("keras.")}
     with keras.saving.custom_object_scope(names):
-        return type(layer).from_config(config)
+        return (kind or type(layer)).from_config(config)
 
 
 def copy_model(

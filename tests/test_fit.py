@@ -72,6 +72,16 @@ def test_muon_slows_a_wide_head():
     assert [head.numpy()[0, 0] for head in heads] == [-1, -1, -0.25]
 
 
+def test_trains_a_convolution_with_an_unregistered_regularizer():
+    class Penalty(keras.regularizers.L2):
+        pass
+
+    model = toy_model()
+    model.get_layer("conv").kernel_regularizer = Penalty(1e-4)
+    history = recipes.fit(model, toy_arrays(), SHORT, verbose=0).history
+    assert np.isfinite(history["loss"]).all()
+
+
 def test_relative_adam_steps_in_proportion_to_the_kernel():
     kernels = [keras.Variable(np.full((2, 2), size, "float32")) for size in (0.1, 1.0)]
     RelativeAdam(0.01).apply([keras.ops.ones((2, 2))] * 2, kernels)

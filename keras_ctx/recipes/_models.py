@@ -109,7 +109,7 @@ def training_copy(model: keras.Model, precision: str, devices: Devices) -> keras
         if type(layer) is keras.layers.BatchNormalization:
             return _fused_norm.BatchNormalization.from_config(config)
         if type(layer) is keras.layers.Conv2D:
-            return _winograd_conv.Conv2D.from_config(config | {"activation": layer.activation})
+            return from_config(layer, config, _winograd_conv.Conv2D)
         return from_config(layer, config)
 
     return copy_model(model, policy=precision, rebuild=rebuild)
