@@ -9,7 +9,17 @@ from keras import ops
 from keras_ctx import _checks
 from keras_ctx.layers import _messages, _resample
 from keras_ctx.layers._block import Block
-from keras_ctx.layers._tensors import Affine, Shape, Tensor, Weights, dense, mix, scaled, swap
+from keras_ctx.layers._tensors import (
+    Affine,
+    Shape,
+    Tensor,
+    Weights,
+    append_ones,
+    dense,
+    mix,
+    scaled,
+    swap,
+)
 
 _LARGEST_SIDE = 28
 _UNKNOWN_SIDE = 14
@@ -102,7 +112,7 @@ class C3(Block):
         states = _hidden(states, weights["encoder_out"].then(weights["decoder_in"]))
         # The bias rides in the product, which saves a pass over the full-size result.
         kernel, bias = weights["decoder_out"].times(gain)
-        states = ops.concatenate([states, ops.ones_like(states[:, :1])], axis=1)
+        states = append_ones(states)
         maps = _per_channel(states, ops.concatenate([kernel, bias[None]]))
         return _resample.from_grid(maps, self.grid, size)
 

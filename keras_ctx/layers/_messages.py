@@ -14,7 +14,7 @@ import numpy as np
 from keras import ops
 
 from keras_ctx.layers import _runtime
-from keras_ctx.layers._tensors import Tensor, constant, swap
+from keras_ctx.layers._tensors import Tensor, append_ones, constant, swap
 
 _NODE_SPACING = 0.4
 _MARGIN = 1.5  # between the outermost mean and the outermost node
@@ -33,7 +33,7 @@ def pass_messages(means: Tensor, values: Tensor, nodes: int) -> Tensor:
         return ops.matmul(values, kernel) / ops.sum(kernel, axis=1, keepdims=True)
 
     # A row of ones carries the softmax's denominator through the same products.
-    values = ops.concatenate([values, ops.ones_like(means)], axis=1)
+    values = append_ones(values)
     # The usual case stays outside the branch, where compilers can fuse it and its gradient.
     usual = _sum_over_nodes(means, values, nodes)
     wide = ops.custom_gradient(lambda m, v: _sum_at_any_spread(m, v, 4 * nodes))

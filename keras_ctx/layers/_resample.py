@@ -44,31 +44,30 @@ def bilinear(size: Size, cells: Size) -> Tensor:
 
 def to_grid(x: Tensor, grid: tuple[int, int]) -> Tensor:
     """Pool (batch, H, W, C) to (batch, cells, C)."""
-    batch, height, width, channels = ops.shape(x)
+    _, height, width, channels = ops.shape(x)
     if is_static(height) and is_static(width) and height % grid[0] == width % grid[1] == 0:
         window, (height, width) = (height // grid[0], width // grid[1]), grid
         if window != (1, 1):  # equal bins suit the stock kernel, which is faster
             x = ops.average_pool(x, window, window, data_format="channels_last")
     if not _same(height, grid[0]):
-        rows = ops.reshape(x, (batch, height, width * channels))
+        rows = ops.reshape(x, (-1, height, width * channels))
         x = mix(constant(pooling(height, grid[0]), x), rows)
     if not _same(width, grid[1]):
-        columns = ops.reshape(x, (batch * grid[0], width, channels))
+        columns = ops.reshape(x, (-1, width, channels))
         x = mix(constant(pooling(width, grid[1]), x), columns)
-    return ops.reshape(x, (batch, grid[0] * grid[1], channels))
+    return ops.reshape(x, (-1, grid[0] * grid[1], channels))
 
 
 def from_grid(x: Tensor, grid: Sequence[Size], size: Sequence[Size]) -> Tensor:
     """Resize (batch, cells, C) to (batch, H, W, C)."""
-    batch, _, channels = ops.shape(x)
-    height, width = size
+    (height, width), channels = size, x.shape[2]
     if not _same(width, grid[1]):
-        columns = ops.reshape(x, (batch * grid[0], grid[1], channels))
+        columns = ops.reshape(x, (-1, grid[1], channels))
         x = mix(ops.transpose(constant(bilinear(width, grid[1]), x)), columns)
     if not _same(height, grid[0]):
-        rows = ops.reshape(x, (batch, grid[0], width * channels))
+        rows = ops.reshape(x, (-1, grid[0], width * channels))
         x = mix(ops.transpose(constant(bilinear(height, grid[0]), x)), rows)
-    return ops.reshape(x, (batch, height, width, channels))
+    return ops.reshape(x, (-1, height, width, channels))
 
 
 def to_pyramid(x: Tensor, grids: tuple[int, ...]) -> list[Tensor]:

@@ -2,6 +2,7 @@
 
 from typing import Any, NamedTuple, TypeAlias, TypeGuard
 
+import keras
 import numpy as np
 from keras import ops
 
@@ -54,15 +55,22 @@ def swap(x: Tensor) -> Tensor:
     return ops.transpose(x, (0, 2, 1))
 
 
+def append_ones(x: Tensor) -> Tensor:
+    """(batch, rows, C) to (batch, rows + 1, C)."""
+    return ops.pad(x, ((0, 0), (0, 1), (0, 0)), constant_values=1)
+
+
 def dense(x: Tensor, kernel: Tensor) -> Tensor:
     """(..., in) times (in, out), as one flat matrix product."""
     if len(x.shape) == 2:
         return ops.matmul(x, kernel)
     flat = ops.matmul(ops.reshape(x, (-1, kernel.shape[0])), kernel)
-    return ops.reshape(flat, (*ops.shape(x)[:-1], kernel.shape[1]))
+    return ops.reshape(flat, (-1, *ops.shape(x)[1:-1], kernel.shape[1]))
 
 
 def mix(matrix: Tensor, x: Tensor) -> Tensor:
     """(out, in) times (batch, in, C): a linear map over pixels that leaves x in its layout."""
+    if keras.backend.backend() == "tensorflow":
+        return ops.matmul(matrix[None], x)
     # Without the explicit batch axis, JAX and PyTorch transpose x and the result.
     return ops.matmul(ops.broadcast_to(matrix, (ops.shape(x)[0], *ops.shape(matrix))), x)
