@@ -1,4 +1,4 @@
-"""The one function that copies a model, with its weights and its frozen layers."""
+"""Making a model again: as a copy with its weights and frozen layers, or from its own layers."""
 
 import contextlib
 from collections.abc import Callable, Mapping
@@ -36,7 +36,6 @@ def copy_model(
     after: Mapping[_graph.Place, keras.Layer] | None = None,
     policy: str | None = None,
     rebuild: Rebuild = from_config,
-    source: keras.KerasTensor | None = None,
 ) -> keras.Model:
     """Return an uncompiled copy that shares nothing with `model`.
 
@@ -44,15 +43,47 @@ def copy_model(
         after: New layers, each to run on the output of the operation at a place in `model`.
         policy: A dtype policy for every layer. The outputs stay in float32.
         rebuild: Makes each new layer from the old one and its config.
-        source: A symbolic tensor for a Functional model to read, in place of its one input.
     """
     _graph.require_graph(model)
     copier = _Copier(after or {}, policy, rebuild, _output_layers(model) if policy else set())
     with copier.building:
-        copy = copier.copy(model, source)
+        copy = copier.copy(model)
     for old, new in copier.pairs:
         copier.copy_state(old, new)
     return copy
+
+
+def rewire(
+    model: keras.Model,
+    after: Mapping[_graph.Place, keras.Layer] | None = None,
+    source: keras.KerasTensor | None = None,
+) -> keras.Model:
+    """Move the layers of a flat Functional model into a new one. `model` must not be used again.
+
+    Args:
+        after: As in `copy_model`.
+        source: A symbolic tensor to read, in place of the model's one input.
+    """
+    source = _graph.inputs_of(model) if source is None else source
+    outputs = _connect(model, source, _graph.detach, after or {})
+    return keras.Model(_graph.source_inputs(source), outputs, name=model.name)
+
+
+def _connect(
+    model: keras.Model,
+    inputs: Any,
+    replace: Callable[[keras.Operation], Any],
+    after: Mapping[_graph.Place, keras.Layer],
+) -> Any:
+    """Run a Functional model's graph on `inputs`, through each operation's replacement."""
+
+    def call(operation: keras.Operation, *args: Any, **kwargs: Any) -> Any:
+        is_input = isinstance(operation, keras.layers.InputLayer)
+        output = args[0] if is_input else replace(operation)(*args, **kwargs)
+        block = after.get((id(model), id(operation)))
+        return output if block is None else block(output)
+
+    return _graph.replay(model, inputs, call)
 
 
 class _Copier:
@@ -68,11 +99,9 @@ class _Copier:
         self.copies: dict[int, Any] = {}
         self.pairs: list[tuple[keras.Layer, keras.Layer]] = []
 
-    def copy(self, old: keras.Operation, source: keras.KerasTensor | None = None) -> Any:
+    def copy(self, old: keras.Operation) -> Any:
         if id(old) not in self.copies:
-            self.copies[id(old)] = (
-                self._model(old, source) if _graph.has_graph(old) else self._layer(old)
-            )
+            self.copies[id(old)] = self._model(old) if _graph.has_graph(old) else self._layer(old)
             if isinstance(old, keras.Layer):
                 self.pairs.append((old, self.copies[id(old)]))
         return self.copies[id(old)]
@@ -98,7 +127,7 @@ class _Copier:
             elif isinstance(new_part, keras.layers.Normalization):
                 new_part.finalize_state()
 
-    def _model(self, old: keras.Model, source: keras.KerasTensor | None) -> keras.Model:
+    def _model(self, old: keras.Model) -> keras.Model:
         inputs = keras.tree.map_structure(self._input, _graph.inputs_of(old))
         if isinstance(old, keras.Sequential):
             chain: list[Any] = []
@@ -107,17 +136,7 @@ class _Copier:
                 if (id(old), id(layer)) in self.after:
                     chain.append(self.after[id(old), id(layer)])
             return keras.Sequential(chain, name=old.name)
-
-        def call(operation: keras.Operation, *args: Any, **kwargs: Any) -> Any:
-            is_input = isinstance(operation, keras.layers.InputLayer)
-            output = args[0] if is_input else self.copy(operation)(*args, **kwargs)
-            block = self.after.get((id(old), id(operation)))
-            return output if block is None else block(output)
-
-        outputs = _graph.replay(old, inputs if source is None else source, call)
-        return keras.Model(
-            inputs if source is None else _graph.source_inputs(source), outputs, name=old.name
-        )
+        return keras.Model(inputs, _connect(old, inputs, self.copy, self.after), name=old.name)
 
     def _input(self, tensor: keras.KerasTensor) -> keras.KerasTensor:
         config = _graph.source_of(tensor).get_config()

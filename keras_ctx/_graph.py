@@ -78,6 +78,13 @@ def source_inputs(tensor: keras.KerasTensor) -> Any:
     return inputs[0] if len(inputs) == 1 else inputs
 
 
+def detach(operation: keras.Operation) -> keras.Operation:
+    """Make `operation` forget its calls, so that `.output` will be that of its next one."""
+    operation._inbound_nodes.clear()
+    operation._outbound_nodes.clear()
+    return operation
+
+
 def all_layers(layer: keras.Layer) -> list[keras.Layer]:
     """Return `layer` and every layer inside it, at any depth."""
     return list(layer._flatten_layers())

@@ -34,6 +34,13 @@ def insert_blocks(
         ValueError: If a site is unknown, ambiguous or not a feature map, if there are no sites,
             or if the model is subclassed.
     """
+    return copy_model(model, after=new_blocks(model, block, after))
+
+
+def new_blocks(
+    model: keras.Model, block: BlockLike | None, after: Sites | None
+) -> dict[_graph.Place, keras.Layer]:
+    """Return a built block for each site. The arguments are those of `insert_blocks`."""
     traced = _graph.trace(model)
     calls = traced.calls
     if after is None:
@@ -61,7 +68,7 @@ def insert_blocks(
         if site.place in blocks:
             raise ValueError(f"The site {name!r} is listed twice.")
         blocks[site.place] = _new_block(layer, site, _sites.data_format(site, calls), taken)
-    return copy_model(model, after=blocks)
+    return blocks
 
 
 def find_sites(model: keras.Model) -> list[str]:

@@ -113,6 +113,15 @@ def test_channels_first_matches_channels_last():
     np.testing.assert_allclose(predict(first, x.transpose(0, 3, 1, 2)), expected, atol=1e-5)
 
 
+def test_a_layers_output_runs_through_the_blocks_before_it():
+    model = open_gates(applications.CifarResNet(8, classes=3, context="c3"))
+    features = keras.Model(model.input, model.get_layer("avg_pool").output)
+    assert blocks_of(features) == blocks_of(model)
+    x = images(2, 32, 32, 3)
+    scores = model.get_layer("predictions")(features(x))
+    np.testing.assert_allclose(scores, predict(model, x), atol=1e-6)
+
+
 def test_input_tensor():
     source = keras.Input((16, 16, 3))
     tensor = keras.layers.Dense(3, name="mine")(source)

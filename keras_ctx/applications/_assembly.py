@@ -11,13 +11,13 @@ import numpy as np
 from keras import layers
 
 from keras_ctx import _checks
-from keras_ctx._copy import copy_model, from_config
+from keras_ctx._copy import from_config, rewire
 from keras_ctx.applications import _cifar100, _weight_files
 from keras_ctx.applications._architecture import Architecture
 from keras_ctx.applications._parts import channel_axis
 from keras_ctx.layers import Metadata
 from keras_ctx.layers._tensors import Shape, Tensor
-from keras_ctx.surgery import BlockLike, Sites, insert_blocks, template
+from keras_ctx.surgery import BlockLike, Sites, new_blocks, template
 
 _IMAGENET_MEAN = 255 * np.array([0.485, 0.456, 0.406])
 _IMAGENET_DEVIATION = 255 * np.array([0.229, 0.224, 0.225])
@@ -104,7 +104,7 @@ def assemble(
     if context is not None and context_after is None:
         context_after = _paper_sites(architecture, context, None not in sides)
     if context_after is not None:
-        model = insert_blocks(model, context, context_after)
+        model = rewire(model, new_blocks(model, context, context_after))
     if file and file.has_blocks:
         file.load_into(model)
     if packaged:
@@ -112,7 +112,7 @@ def assemble(
         names = _cifar100.load(packaged, model, with_head)
         if with_head:
             model = keras.Model(model.input, Metadata(names)(model.output), name=model.name)
-    return model if input_tensor is None else copy_model(model, source=images)
+    return model if input_tensor is None else rewire(model, source=images)
 
 
 def constructor(name: str, summary: str, architecture: Architecture) -> Callable[..., keras.Model]:
