@@ -7,7 +7,8 @@ from typing import Any
 import keras
 import numpy as np
 
-from keras_ctx import _checks
+from keras_ctx import _checks, _files
+from keras_ctx.applications._parts import weighted_layers
 
 FOLDER = Path(__file__).parent / "cifar100"
 SIDE, CLASSES = 32, 100
@@ -42,23 +43,22 @@ def load(path: Path, model: keras.Model, with_head: bool) -> list[str]:
     import safetensors
 
     with safetensors.safe_open(path, "numpy") as file:
-        for key, variable in _variables(model).items():
-            if with_head or not key.startswith("predictions"):
-                variable.assign(file.get_tensor(key))
+        for key, variable in _variables(model, with_head).items():
+            variable.assign(file.get_tensor(key))
         return list(json.loads(file.metadata()["class_names"]))
 
 
-def save(model: keras.Model, context: str | None, class_names: list[str], run: Any) -> Path:
+def save(model: keras.Model, context: str | None, class_names: list[str], run: Any) -> None:
     """Put a trained network in the package, with a record of its `run`."""
     import safetensors.numpy
 
     path = FOLDER / f"{model.name}-{context or 'plain'}{_SUFFIX}"
     arrays = {key: np.array(variable.numpy()) for key, variable in _variables(model).items()}
     metadata = {"class_names": json.dumps(class_names), "run": json.dumps(run)}
-    FOLDER.mkdir(exist_ok=True)
-    path.write_bytes(safetensors.numpy.save(arrays, metadata))
-    return path
+    with _files.atomic(path) as partial:
+        partial.write_bytes(safetensors.numpy.save(arrays, metadata))
 
 
-def _variables(model: keras.Model) -> dict[str, keras.Variable]:
-    return {f"{layer.name}/{w.name}": w for layer in model.layers for w in layer.weights}
+def _variables(model: keras.Model, with_head: bool = True) -> dict[str, keras.Variable]:
+    layers = weighted_layers(model, with_head)
+    return {f"{layer.name}/{w.name}": w for layer in layers for w in layer.weights}

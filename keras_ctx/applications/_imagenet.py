@@ -8,6 +8,8 @@ from typing import Any, NamedTuple
 import keras
 import numpy as np
 
+from keras_ctx.applications._parts import weighted_layers
+
 
 class Release(NamedTuple):
     repository: str
@@ -54,7 +56,7 @@ def load_timm_resnet(depth: int, model: keras.Model, with_head: bool) -> None:
     release = TIMM_RESNETS[depth]
     tensors = _read(release)
     arrays = []
-    for layer in _pretrained_layers(model, with_head):
+    for layer in weighted_layers(model, with_head):
         prefix = _timm_name(layer.name, last_norm="bn3" if depth >= 50 else "bn2")
         for variable in layer.weights:
             array = tensors.pop(f"{prefix}.{_TIMM_VARIABLES[variable.name]}", np.empty(0))
@@ -82,13 +84,8 @@ def load_keras_twin(name: str, model: keras.Model, with_head: bool, **options: A
     _assign(model, with_head, arrays, f"keras.applications.{name}")
 
 
-def _pretrained_layers(model: keras.Model, with_head: bool) -> list[keras.Layer]:
-    weighted = [layer for layer in model.layers if layer.weights]
-    return [layer for layer in weighted if with_head or not layer.name.startswith("predictions")]
-
-
 def _assign(model: keras.Model, with_head: bool, arrays: list[np.ndarray], source: str) -> None:
-    variables = [w for layer in _pretrained_layers(model, with_head) for w in layer.weights]
+    variables = [w for layer in weighted_layers(model, with_head) for w in layer.weights]
     for variable, array in zip(variables, arrays, strict=True):
         if array.shape != tuple(variable.shape):
             raise ValueError(

@@ -9,6 +9,9 @@ from keras_ctx.layers._fused_norm import BatchNormalization
 from keras_ctx.layers._tensors import Tensor
 from keras_ctx.layers._winograd_conv import Conv2D
 
+HEAD = "predictions"
+"""The name of each layer of a head starts with this."""
+
 TORCH_NORM = {"momentum": 0.9, "epsilon": 1e-5}
 TENSORFLOW_NORM = {"momentum": 0.99, "epsilon": 1e-3}
 
@@ -39,9 +42,14 @@ def classifier(x: Tensor, classes: int, activation: Any, dropout: float = 0.0) -
     x = layers.GlobalAveragePooling2D(name="avg_pool")(x)
     if dropout:
         x = layers.Dropout(dropout, name="dropout")(x)
-    return layers.Dense(classes, activation, name="predictions", dtype=output_dtype())(x)
+    return layers.Dense(classes, activation, name=HEAD, dtype=output_dtype())(x)
 
 
 def output_dtype() -> str:
     """Class scores keep full precision under a mixed policy."""
     return str(keras.config.dtype_policy().variable_dtype)
+
+
+def weighted_layers(model: keras.Model, with_head: bool = True) -> list[keras.Layer]:
+    weighted = [layer for layer in model.layers if layer.weights]
+    return [layer for layer in weighted if with_head or not layer.name.startswith(HEAD)]

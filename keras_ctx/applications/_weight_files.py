@@ -16,6 +16,7 @@ import keras
 from keras.src.utils.naming import to_snake_case
 
 from keras_ctx import _checks
+from keras_ctx.applications._parts import HEAD, weighted_layers
 from keras_ctx.layers import BLOCKS
 
 
@@ -36,13 +37,13 @@ class WeightFile:
                 if len(variables):
                     self.names.add(variables.attrs["name"])
                     self.has_blocks |= kind.startswith(kinds)
-                    if variables.attrs["name"].startswith("predictions"):
+                    if variables.attrs["name"].startswith(HEAD):
                         self.classes = variables["0"].shape[-1]
 
     def load_into(self, model: keras.Model) -> None:
-        names = {layer.name for layer in model.layers if layer.weights}
+        names = {layer.name for layer in weighted_layers(model)}
         missing, extra = names - self.names, self.names - names
-        if missing or any(not name.startswith("predictions") for name in extra):
+        if missing or any(not name.startswith(HEAD) for name in extra):
             raise ValueError(
                 f"{self.path} is for another architecture or other sites. Only in the model: "
                 f"{_few(missing)}. Only in the file: {_few(extra)}."
