@@ -1,5 +1,6 @@
 """Export to SavedModel, ONNX and LiteRT, checked in the real runtime before it is kept."""
 
+import functools
 import importlib.util
 import os
 import tempfile
@@ -12,6 +13,7 @@ import numpy as np
 
 from keras_ctx import _checks, _graph
 from keras_ctx._copy import copy_model
+from keras_ctx.layers._runtime import predict_once
 
 Runner = Callable[[list[np.ndarray]], list[np.ndarray]]
 
@@ -56,7 +58,7 @@ def export(
     _require_free(path, overwrite)
     model = _exportable(model)
     batches, signature = _examples(model, images)
-    expected = [keras.tree.flatten(model.predict_on_batch(batch)) for batch in batches]
+    expected = [predict_once(model, batch) for batch in batches]
 
     path.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(prefix=".keras_ctx-", dir=path.parent) as scratch:
@@ -110,9 +112,8 @@ def _examples(model: keras.Model, images: Any) -> tuple[list[Any], Any]:
     names = [x.name if _graph.has_graph(model) else f"input_{i}" for i, x in enumerate(symbols)]
     specs = [keras.InputSpec(x.dtype, x.shape, name=n) for x, n in zip(symbols, names, strict=True)]
     batches = [arrays] if symbols[0].shape[0] else [arrays, smaller]
-    return [keras.tree.pack_sequence_as(declared, b) for b in batches], keras.tree.pack_sequence_as(
-        declared, specs
-    )
+    pack = functools.partial(keras.tree.pack_sequence_as, declared)
+    return list(map(pack, batches)), pack(specs)
 
 
 def _require_runtime(format: str, target: "_Target") -> None:

@@ -1,8 +1,12 @@
 """The few facts about the running backend that `keras.ops` does not give."""
 
 import functools
+from typing import Any
 
 import keras
+
+SMALLEST_BATCH = 2
+"""For the package's own trial calls: on one image, oneDNN can convolve 100 times more slowly."""
 
 
 @functools.cache
@@ -22,3 +26,10 @@ def drops_untaken_branches() -> bool:
     import torch
 
     return bool(torch.jit.is_tracing() or torch.compiler.is_exporting())
+
+
+def predict_once(model: keras.Model, inputs: Any) -> list[Any]:
+    """Return each output as an array. TensorFlow runs eagerly, which costs less than a trace."""
+    is_eager = keras.backend.backend() == "tensorflow"
+    outputs = model(inputs, training=False) if is_eager else model.predict_on_batch(inputs)
+    return list(map(keras.ops.convert_to_numpy, keras.tree.flatten(outputs)))

@@ -13,6 +13,7 @@ import keras
 import numpy as np
 
 from keras_ctx import _checks, _files, analysis, applications, data
+from keras_ctx.layers._runtime import SMALLEST_BATCH
 from keras_ctx.recipes import _run
 from keras_ctx.recipes._fit import fit
 from keras_ctx.recipes._recipe import Recipe, get
@@ -122,8 +123,6 @@ def _slug(label: str) -> str:
 
 
 def _latency_ms(model: keras.Model, shape: tuple[int, ...]) -> float:
-    pair = np.full((2, *shape), 128, "float32")  # not one image: see `Feed.sample`
-    model.predict_on_batch(pair)
-    return 1000 * statistics.median(
-        timeit.repeat(lambda: model.predict_on_batch(pair), number=1, repeat=15)
-    )
+    images = np.full((SMALLEST_BATCH, *shape), 128, "float32")
+    times = timeit.repeat(lambda: model.predict_on_batch(images), number=1, repeat=16)
+    return 1000 * statistics.median(times[1:])  # the first call compiles

@@ -15,6 +15,7 @@ import keras
 import numpy as np
 
 from keras_ctx import _checks, data
+from keras_ctx.layers._runtime import SMALLEST_BATCH
 from keras_ctx.recipes._devices import Devices
 from keras_ctx.recipes._recipe import Recipe
 
@@ -26,7 +27,7 @@ class Feed:
 
     class_names: list[str] | None
     sample: np.ndarray
-    """A batch of two images: on one, oneDNN can convolve a hundred times more slowly."""
+    """A small batch, to try the model on."""
     classes: int
 
     def __init__(
@@ -74,9 +75,8 @@ class DatasetFeed(Feed):
         self.axes = (0, 3, 1, 2) if channels_first else (0, 1, 2, 3)
         self.size = dataset.image_shape[:2]
         self.class_names, self.classes = dataset.class_names, len(dataset.class_names)
-        self.sample = data.plain_batch(dataset.train, np.zeros(2, int), self.size).transpose(
-            self.axes
-        )
+        first = data.plain_batch(dataset.train, np.zeros(SMALLEST_BATCH, int), self.size)
+        self.sample = first.transpose(self.axes)
 
     def describe(self) -> dict[str, Any]:
         return self.counts | {
@@ -124,7 +124,7 @@ class TensorFlowFeed(Feed):
         if min(labels) < 0:
             raise ValueError(f"Expected labels from 0 up. Received: {min(labels)}")
         self.class_names, self.classes = None, max(labels) + 1
-        self.sample = np.stack([next(self.pipelines[0].as_numpy_iterator())[0]] * 2)
+        self.sample = np.stack([next(self.pipelines[0].as_numpy_iterator())[0]] * SMALLEST_BATCH)
         self.label_counts = [sorted(tally.items()) for tally in tallies]
 
     def describe(self) -> dict[str, Any]:

@@ -9,7 +9,7 @@ import numpy as np
 
 from keras_ctx import _graph
 from keras_ctx._copy import copy_model, from_config
-from keras_ctx.layers import Block, Metadata, _fused_norm, _winograd_conv
+from keras_ctx.layers import Block, Metadata, _fused_norm, _runtime, _winograd_conv
 from keras_ctx.recipes._devices import Devices
 from keras_ctx.recipes._feeds import Feed
 
@@ -29,9 +29,8 @@ def checked_scores(model: keras.Model, feed: Feed) -> np.ndarray:
             "`input_shape=dataset.image_shape`, or load the data with `image_size`. "
             f"Received a model that takes {declared}."
         )
-    is_jax = keras.backend.backend() == "jax"  # where one compilation beats one for each operation
-    scores = model.predict_on_batch(feed.sample) if is_jax else model(feed.sample)
-    shapes = [tuple(s.shape[1:]) for s in keras.tree.flatten(scores)]
+    scores = _runtime.predict_once(model, feed.sample)
+    shapes = [output.shape[1:] for output in scores]
     classes = feed.classes
     is_scores = len(shapes) == 1 and len(shapes[0]) == 1
     if not is_scores or shapes[0][0] < classes or (feed.class_names and shapes[0][0] > classes):
@@ -39,10 +38,10 @@ def checked_scores(model: keras.Model, feed: Feed) -> np.ndarray:
             f"Expected the model to give one score for each of the data's {classes} classes: build "
             f"it with `classes={classes}`. Received outputs of shape {shapes}."
         )
-    values = keras.ops.convert_to_numpy(keras.ops.cast(keras.tree.flatten(scores)[0], "float32"))
+    values = np.asarray(scores[0], "float32")
     if not np.isfinite(values).all():
         raise FloatingPointError("The model's output is not finite, before any training.")
-    return np.asarray(values)
+    return values
 
 
 def is_probabilities(scores: np.ndarray) -> bool:
@@ -107,7 +106,7 @@ def training_copy(model: keras.Model, precision: str, devices: Devices) -> keras
             # TensorFlow must be told to pool the statistics. JAX always does, and refuses the flag.
             config["synchronized"] = devices.is_strategy and devices.replicas > 1
         if type(layer) is keras.layers.BatchNormalization:
-            return _fused_norm.BatchNormalization.from_config(config)
+            return from_config(layer, config, _fused_norm.BatchNormalization)
         if type(layer) is keras.layers.Conv2D:
             return from_config(layer, config, _winograd_conv.Conv2D)
         return from_config(layer, config)
