@@ -53,6 +53,15 @@ def test_correlation_matches_numpy(pair):
     }
 
 
+def test_correlation_of_a_wide_map_goes_in_parts(monkeypatch):
+    model = toy_model()
+    monkeypatch.setattr(analysis._correlation, "_MOST_PAIRS", 2 * 4 * 4)  # two images of three
+    expected = pearson(output_of(model, "features"))
+    assert analysis.channel_correlation(model, X)["features"].after == pytest.approx(
+        expected, abs=1e-5
+    )
+
+
 def test_dead_channels():
     model = toy_model()
     model.get_layer("norm").beta.assign([-99, 0, 0, 0])

@@ -10,6 +10,7 @@ from keras import layers, ops
 from keras_ctx import _checks, _graph
 from keras_ctx.analysis import _probe
 from keras_ctx.layers import _resample
+from keras_ctx.layers._runtime import SMALLEST_BATCH
 from keras_ctx.layers._tensors import Tensor
 
 _SQUASHING = (keras.activations.softmax, keras.activations.sigmoid)
@@ -34,7 +35,7 @@ def class_activation_map(
     *,
     method: str = "grad_cam",
     layer: str | None = None,
-    batch_size: int = 16,
+    batch_size: int | None = None,
 ) -> np.ndarray:
     """Return where each image supports a class: (batch, height, width) in 0-1, at the images' size.
 
@@ -45,17 +46,16 @@ def class_activation_map(
         method: `"grad_cam"` keeps the positive evidence and works with any head. `"cam"` spreads
             the whole range over 0-1, and needs average pooling and a linear head.
         layer: The feature map to read. The default is the last one larger than 1x1.
-        batch_size: How many images to run at once.
+        batch_size: How many images to run at once. The default is 16, or up to 128 small ones.
     """
     _checks.choice("method", method, ("grad_cam", "cam"))
 
     def combine(evidence: Tensor, _: Tensor) -> Tensor:
         return ops.sum(evidence, axis=3, keepdims=True)
 
-    maps = _maps(model, images, classes, layer, batch_size, combine, linear_head=method == "cam")[
-        :, 0
-    ]
-    return _unit_range(maps, floor=None if method == "cam" else 0.0)
+    is_cam = method == "cam"
+    maps = _maps(model, images, classes, layer, batch_size, combine, linear_head=is_cam)
+    return _unit_range(maps[:, 0], floor=None if is_cam else 0.0)
 
 
 def top_channels(
@@ -65,7 +65,7 @@ def top_channels(
     *,
     count: int = 4,
     layer: str | None = None,
-    batch_size: int = 16,
+    batch_size: int | None = None,
 ) -> np.ndarray:
     """Return the maps of the `count` channels that add most to a class, strongest first.
 
@@ -87,25 +87,21 @@ def _maps(
     images: Any,
     classes: Any,
     layer: str | None,
-    batch_size: int,
+    batch_size: int | None,
     combine: Callable[[Tensor, Tensor], Tensor],
     linear_head: bool = False,
 ) -> np.ndarray:
     """Return `combine(weighted features, features)` as (batch, maps, height, width)."""
     inputs, layout = _probe.as_batch(images), _graph.data_format(model)
     first = next(x for x in keras.tree.flatten(inputs) if x.ndim == 4)
-    calls = _probe.shapes(model, keras.tree.map_structure(lambda x: x[:1], inputs))
+    calls = _probe.shapes(model, _probe.rows(inputs, slice(SMALLEST_BATCH)))
     if len(calls[-1][2]) != 2 or len(keras.tree.flatten(getattr(model, "outputs", None))) > 1:
         raise ValueError(
             f"Expected a model with one output of (batch, classes). Received: {calls[-1][2]}"
         )
     position = _position(model, calls, layer, layout)
     target, _, shape = calls[position]
-    head = [
-        operation
-        for operation, *_ in calls[position + 1 :]
-        if not isinstance(operation, keras.Model)
-    ]
+    head = [op for op, *_ in calls[position + 1 :] if not isinstance(op, keras.Model)]
     squasher: Any = next(
         (op for op in reversed(head) if _squashes(op) or getattr(op, "weights", None)), None
     )
@@ -216,7 +212,6 @@ def _gradient(
 
 def _unit_range(maps: np.ndarray, floor: float | None) -> np.ndarray:
     """Scale each map to 0-1, from `floor` or from its own minimum. A flat map becomes zeros."""
-    maps = np.maximum(
-        maps - (maps.min(axis=(-2, -1), keepdims=True) if floor is None else floor), 0
-    )
+    low = maps.min(axis=(-2, -1), keepdims=True) if floor is None else floor
+    maps = np.maximum(maps - low, 0)
     return np.asarray(maps / np.maximum(maps.max(axis=(-2, -1), keepdims=True), 1e-30))

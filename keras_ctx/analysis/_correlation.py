@@ -12,6 +12,8 @@ from keras_ctx.analysis import _probe
 from keras_ctx.layers import Block
 from keras_ctx.layers._tensors import Tensor, swap
 
+_MOST_PAIRS = 2**25  # of channels, held at once over a batch
+
 
 class Correlation(NamedTuple):
     before: float
@@ -19,7 +21,10 @@ class Correlation(NamedTuple):
 
 
 def channel_correlation(
-    model: keras.Model, images: Any, layers: Sequence[str] | None = None, batch_size: int = 16
+    model: keras.Model,
+    images: Any,
+    layers: Sequence[str] | None = None,
+    batch_size: int | None = None,
 ) -> dict[str, Correlation]:
     """Return the mean absolute Pearson correlation between channels, before and after each layer.
 
@@ -32,13 +37,12 @@ def channel_correlation(
         images: A batch of inputs for it.
         layers: Layer names. The default is every block or, with none, the last feature map of
             each resolution.
-        batch_size: How many images to run at once.
+        batch_size: How many images to run at once. The default is 16, or up to 128 small ones.
     """
     names, layout = _probe.operations(model), _graph.data_format(model)
     if layers is not None:
-        chosen = [
-            _probe.find(model, name) for name in ([layers] if isinstance(layers, str) else layers)
-        ]
+        listed = [layers] if isinstance(layers, str) else layers
+        chosen = [_probe.find(model, name) for name in listed]
     else:
         chosen = [operation for operation in names if isinstance(operation, Block)]
         chosen = chosen or [call.operation for call in _sites.resolution_ends(model)]
@@ -73,7 +77,7 @@ class ChannelCorrelation(keras.callbacks.Callback):
     """
 
     def __init__(
-        self, images: Any, layers: Sequence[str] | None = None, batch_size: int = 16
+        self, images: Any, layers: Sequence[str] | None = None, batch_size: int | None = None
     ) -> None:
         super().__init__()
         self.images, self.layers, self.batch_size = _probe.as_batch(images), layers, batch_size
@@ -90,7 +94,8 @@ def _mean_correlation(maps: Tensor) -> Tensor:
     alive = ops.cast(ops.max(x, axis=1, keepdims=True) > ops.min(x, axis=1, keepdims=True), x.dtype)
     x = (x - ops.mean(x, axis=1, keepdims=True)) * alive
     x = x / ops.maximum(ops.sqrt(ops.sum(ops.square(x), axis=1, keepdims=True)), 1e-18)
-    others = 1 - ops.eye(x.shape[2])
+    others, step = 1 - ops.eye(x.shape[2]), max(1, _MOST_PAIRS // x.shape[2] ** 2)
+    parts = (x[start : start + step] for start in range(0, x.shape[0], step))
+    totals = [ops.sum(ops.abs(ops.matmul(swap(p), p)) * others, axis=(1, 2)) for p in parts]
     count = ops.sum(alive, axis=(1, 2))
-    total = ops.sum(ops.abs(ops.matmul(swap(x), x)) * others, axis=(1, 2))
-    return total / ops.maximum(count * (count - 1), 1.0)
+    return ops.concatenate(totals) / ops.maximum(count * (count - 1), 1.0)

@@ -2,6 +2,7 @@
 
 import collections
 import math
+import re
 from typing import Any, NamedTuple
 
 import keras
@@ -10,9 +11,8 @@ import numpy as np
 from keras_ctx import _checks, _graph
 from keras_ctx.analysis import _probe
 from keras_ctx.layers import Block
+from keras_ctx.layers._runtime import SMALLEST_BATCH
 from keras_ctx.layers._tensors import Shape
-
-_BATCH = 2  # on one image, oneDNN can convolve a hundred times more slowly
 
 
 class Cost(NamedTuple):
@@ -33,16 +33,16 @@ def cost(model: keras.Model, input_shape: Shape | None = None) -> Cost:
         input_shape: Without the batch axis. Needed if the model does not fix it.
     """
     if input_shape is not None:
-        inputs: Any = np.zeros((_BATCH, *input_shape), "float32")
+        inputs: Any = np.zeros((SMALLEST_BATCH, *input_shape), "float32")
     elif _graph.has_graph(model) and all(None not in x.shape[1:] for x in model.inputs):
         inputs = keras.tree.map_structure(
-            lambda x: np.zeros((_BATCH, *x.shape[1:]), x.dtype), _graph.inputs_of(model)
+            lambda x: np.zeros((SMALLEST_BATCH, *x.shape[1:]), x.dtype), _graph.inputs_of(model)
         )
     else:
         _checks.reject("input_shape", "given, because the model does not fix it", input_shape)
     counts: collections.Counter[keras.Operation] = collections.Counter()
     for operation, *shapes in _probe.shapes(model, inputs):
-        counts[operation] += _multiply_adds(operation, *shapes) // _BATCH
+        counts[operation] += _multiply_adds(operation, *shapes) // SMALLEST_BATCH
     blocks = {
         name: Cost(_parameters(operation), counts[operation], {})
         for operation, name in _probe.operations(model).items()
@@ -62,15 +62,10 @@ def _multiply_adds(operation: Any, input_shape: Shape, output_shape: Shape) -> i
     if isinstance(operation, keras.layers.Dense):
         return math.prod(output_shape) * int(operation.kernel.shape[0])
     if isinstance(operation, keras.layers.EinsumDense):
-        sizes = dict(
-            zip(
-                operation.equation.split(",")[1].split("->")[0], operation.kernel.shape, strict=True
-            )
-        )
-        kept = operation.equation.split("->")[1]
-        return math.prod(output_shape) * math.prod(
-            int(n) for axis, n in sizes.items() if axis not in kept
-        )
+        _, kernel_axes, output_axes = re.split(",|->", operation.equation)
+        sizes = zip(kernel_axes, operation.kernel.shape, strict=True)
+        summed = math.prod(int(size) for axis, size in sizes if axis not in output_axes)
+        return math.prod(output_shape) * summed
     if not hasattr(operation, "kernel_size") or not hasattr(operation, "data_format"):
         return 0
     shape = input_shape if "Transpose" in type(operation).__name__ else output_shape

@@ -16,6 +16,8 @@ from keras_ctx.layers._tensors import Tensor
 Tap = Callable[..., Any]
 """Called as `tap(operation, call, *args, **kwargs)` in place of each `call(*args, **kwargs)`."""
 
+_BATCH_VALUES, _BATCH_SIZES = 400_000, (16, 128)
+
 
 def operations(model: keras.Model) -> dict[keras.Operation, str]:
     """Return each layer and operation inside `model` with its name, or its path if names repeat."""
@@ -58,10 +60,13 @@ def shapes(model: keras.Model, inputs: Any) -> list[tuple[keras.Operation, Any, 
 
 
 def in_batches(
-    model: keras.Model, measure: Callable[[Any], Any], inputs: Any, batch_size: int
+    model: keras.Model, measure: Callable[[Any], Any], inputs: Any, batch_size: int | None
 ) -> Any:
     """Apply a function of tensors to `inputs` a batch at a time, and join the results as arrays."""
-    _checks.integer("batch_size", batch_size)
+    arrays = keras.tree.flatten(inputs)
+    if batch_size is None:  # on few small images, calling the layers costs more than running them
+        batch_size = np.clip(_BATCH_VALUES // sum(x[0].size for x in arrays), *_BATCH_SIZES)
+    size = _checks.integer("batch_size", batch_size)
 
     class Probe(keras.Model):
         def call(self, batch: Any) -> Any:
@@ -69,18 +74,17 @@ def in_batches(
 
     probe = Probe(dtype="float32")
     probe.model, probe.built = model, True  # so that JAX takes the weights as arguments
-    probe.run_eagerly = (
-        keras.backend.backend() != "jax"
-    )  # elsewhere tracing costs more than it saves
-    probe.jit_compile = not probe.run_eagerly
-    count = len(keras.tree.flatten(inputs)[0])
+    is_jax = keras.backend.backend() == "jax"  # elsewhere tracing costs more than it saves
+    probe.run_eagerly, probe.jit_compile = not is_jax, is_jax
     results = [
-        probe.predict_on_batch(
-            keras.tree.map_structure(lambda x, i=i: x[i : i + batch_size], inputs)
-        )
-        for i in range(0, count, batch_size)
+        probe.predict_on_batch(rows(inputs, slice(start, start + size)))
+        for start in range(0, len(arrays[0]), size)
     ]
     return keras.tree.map_structure(lambda *parts: np.concatenate(parts), *results)
+
+
+def rows(inputs: Any, part: slice) -> Any:
+    return keras.tree.map_structure(lambda x: x[part], inputs)
 
 
 def as_batch(images: Any) -> Any:

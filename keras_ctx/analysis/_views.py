@@ -11,7 +11,7 @@ from keras_ctx.layers import Block
 
 
 def block_views(
-    model: keras.Model, images: Any, batch_size: int = 16
+    model: keras.Model, images: Any, batch_size: int | None = None
 ) -> dict[str, dict[str, np.ndarray]]:
     """Return each block's own view of `images`, by the block's name.
 
