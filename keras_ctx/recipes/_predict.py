@@ -11,7 +11,7 @@ from keras_ctx import _checks, applications, data
 from keras_ctx.layers import Metadata
 from keras_ctx.recipes._models import is_channels_first, is_probabilities
 
-_BATCH_SIZE = 32
+_LARGEST_BATCH = 32
 
 
 def predict(
@@ -45,23 +45,18 @@ def predict(
     if image_size is None and None in (height, width):
         _checks.reject("image_size", "given, because the model takes any size", image_size)
     metadata, classes = Metadata.of(network), network.output_shape[-1]
-    names = (
-        metadata.class_names
-        if metadata
-        else None
-        if classes == 1000
-        else list(map(str, range(classes)))
-    )
+    numbers = None if classes == 1000 else list(map(str, range(classes)))
+    names, crop = (metadata.class_names, metadata.crop) if metadata else (numbers, 1.0)
 
+    # Every batch has one size, so that the model compiles once.
+    batches = np.array_split(np.array(files, object), -(-len(files) // _LARGEST_BATCH))
     results = []
-    for start in range(0, len(files), _BATCH_SIZE):
+    for batch in batches:
         images = data.read_images(
-            files[start : start + _BATCH_SIZE],
-            image_size or (height, width),
-            channels=channels,
-            crop=metadata.crop if metadata else 1.0,
+            batch, image_size or (height, width), channels=channels, crop=crop
         )
-        scores = np.asarray(network.predict_on_batch(images.transpose(axes)), "float32")
+        filled = np.resize(images, (len(batches[0]), *images.shape[1:])).transpose(axes)
+        scores = np.asarray(network.predict_on_batch(filled), "float32")[: len(batch)]
         scores = scores if is_probabilities(scores) else keras.ops.softmax(scores)
         results += applications.decode_predictions(scores, top, names)
     return {file: [entry[1:] for entry in best] for file, best in zip(files, results, strict=True)}
