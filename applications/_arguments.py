@@ -45,11 +45,8 @@ def recipe(options: argparse.Namespace) -> recipes.Recipe:
 
 
 def weights(options: argparse.Namespace) -> str | None:
-    return (
-        str(options.weights or "imagenet")
-        if options.weights or options.recipe == "finetune"
-        else None
-    )
+    default = "imagenet" if options.recipe == "finetune" else None
+    return options.weights or default
 
 
 def verbosity() -> int:

@@ -75,7 +75,7 @@ def from_folder(root: Path, size: tuple[int, int] | None, skip_unreadable: bool)
     _require_every_class(root, names, part, labels, len(listings))
 
     # A sample guesses the size, which saves opening every file twice. The reading then checks it.
-    guess = size or common_size(sample_sizes(paths, 64))
+    guess = size or common_size(sample_sizes(paths, 16))
     store, readable, checksum, sizes = _read_all(paths, guess, skip_unreadable)
     size = size or (guess if guess == DEFAULT_SIZE else common_size(sizes))
     if size != guess:

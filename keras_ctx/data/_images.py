@@ -46,7 +46,8 @@ def decode(source: Source, size: tuple[int, int], channels: int = 3) -> np.ndarr
                     f"{file.width}x{file.height} is past the limit of {MAX_PIXELS:,} pixels"
                 )
             file.draft(None, (least, least))
-            image = _flatten(ImageOps.exif_transpose(file))
+            ImageOps.exif_transpose(file, in_place=True)
+            image = _flatten(file)
     except Exception as error:  # Pillow's decoders raise many types
         raise UnreadableImage(str(error) or type(error).__name__) from error
     if min(image.size) > least:
@@ -147,10 +148,7 @@ def _flatten(image: Image.Image) -> Image.Image:
     return image.convert("RGB")
 
 
-def common_size(sizes: Iterable[tuple[int, int] | None]) -> tuple[int, int]:
+def common_size(sizes: Iterable[tuple[int, int]]) -> tuple[int, int]:
     """Return the size that all the images share if it is small, and 224 x 224 if not."""
-    known = filter(None, sizes)
-    first = next(known, None)
-    if first and max(first) <= _LARGEST_KEPT_SIDE and all(size == first for size in known):
-        return first
-    return DEFAULT_SIZE
+    first, *others = set(sizes) or {DEFAULT_SIZE}
+    return DEFAULT_SIZE if others or max(first) > _LARGEST_KEPT_SIDE else first

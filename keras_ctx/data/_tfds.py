@@ -52,7 +52,7 @@ def from_tfds(
     )
 
     height, width, channels = features[keys[0]].shape
-    size = size or common_size([(height, width) if height and width else None])
+    size = size or common_size([(height, width)] if height and width else [])
     shape = (*size, 1 if channels == 1 else 3)
     if "train" not in builder.info.splits:
         raise ValueError(

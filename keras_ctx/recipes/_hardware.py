@@ -28,10 +28,10 @@ def choose(
         for layer in layers
         if layer.weights and layer.compute_dtype != "float32"
     ]
-    if precision is None:  # a subclassed model cannot be copied into another precision
-        precision = (
-            own[0] if own else _fastest_precision() if _graph.has_graph(model) else "float32"
-        )
+    if precision is None and own:
+        precision = own[0]
+    elif precision is None:  # a subclassed model cannot be copied into another precision
+        precision = _fastest_precision() if _graph.has_graph(model) else "float32"
     # XLA convolves more slowly than TensorFlow on a CPU and, by report, depthwise on a GPU.
     depthwise = keras.layers.DepthwiseConv2D, keras.layers.SeparableConv2D
     suits_xla = (
@@ -49,14 +49,8 @@ def choose(
 
 def _fastest_precision() -> str:
     if on_accelerator():
-        generation = _gpu_generation()
-        return (
-            "mixed_bfloat16"
-            if generation >= 8
-            else "mixed_float16"
-            if generation == 7
-            else "float32"
-        )
+        by_generation = {7: "mixed_float16", 8: "mixed_bfloat16"}
+        return by_generation.get(min(_gpu_generation(), 8), "float32")
     cpu = Path("/proc/cpuinfo")
     has_bfloat16 = cpu.exists() and "avx512_bf16" in cpu.read_text()
     return "mixed_bfloat16" if has_bfloat16 and keras.backend.backend() != "jax" else "float32"

@@ -117,14 +117,12 @@ class Muon(SGD):
         if not self.built:
             super().build(variables)
             # Chosen here, because a distribution strategy hands `update_step` unnamed replicas.
-            self._is_kernel = tuple(map(self._takes, variables))
+            self._sgd_rates = tuple(map(self._sgd_rate, variables))
 
     def update_step(self, gradient: Tensor, variable: Any, learning_rate: Tensor) -> None:
-        shape = tuple(variable.shape)
-        if not self._is_kernel[self._get_variable_index(variable)]:
-            if self.kernels == "all" and len(shape) == 2:
-                learning_rate = learning_rate * min(1.0, _FULL_RATE_RATIO * shape[1] / shape[0])
-            super().update_step(gradient, variable, learning_rate)
+        shape, sgd_rate = tuple(variable.shape), self._sgd_rates[self._get_variable_index(variable)]
+        if sgd_rate is not None:
+            super().update_step(gradient, variable, learning_rate * sgd_rate)
             return
         direction = self._accelerate(gradient, variable, self.kernel_momentum, nesterov=True)
         direction = ops.reshape(_orthogonalize(ops.reshape(direction, (-1, shape[-1]))), shape)
@@ -139,13 +137,16 @@ class Muon(SGD):
         }
         return {**super().get_config(), **config}
 
-    def _takes(self, variable: keras.Variable) -> bool:
-        shape = tuple(variable.shape)
-        if len(shape) not in (2, 4) or shape[-1] == 1:  # depthwise kernels end in 1
-            return False
+    def _sgd_rate(self, variable: keras.Variable) -> float | None:
+        """Return a variable's share of SGD's rate, or None if it is orthogonalised."""
+        shape, takes_all = tuple(variable.shape), self.kernels == "all"
         # A block's matrices are named `<part>_kernel`, and a Dense layer's plain `kernel`.
         is_named = variable.name.endswith("kernel" if len(shape) == 4 else "_kernel")
-        return shape[:-2] == (3, 3) or (self.kernels == "all" and is_named)
+        is_matrix = len(shape) in (2, 4) and shape[-1] > 1  # depthwise kernels end in 1
+        if is_matrix and (shape[:-2] == (3, 3) or (takes_all and is_named)):
+            return None
+        is_dense = takes_all and len(shape) == 2
+        return min(1.0, _FULL_RATE_RATIO * shape[1] / shape[0]) if is_dense else 1.0
 
 
 @keras.saving.register_keras_serializable(package="keras_ctx")
