@@ -8,6 +8,7 @@ XLA. The package's block has its identity gate open; the literal ones have no ga
 
 import argparse
 import functools
+from collections.abc import Sequence
 from typing import Any
 
 import keras
@@ -15,6 +16,7 @@ import numpy as np
 import torch
 
 from benchmarks import literal
+from benchmarks.floors import floors
 from benchmarks.timing import Step, geometric_mean, heading, peak_megabytes, race, row
 from keras_ctx import layers
 from tests import reference
@@ -64,9 +66,7 @@ def torch_steps(name: str, arrays: list[np.ndarray], dtype: str, backward: bool)
     return [functools.partial(step, f, x.requires_grad_()) for f in functions for x in layouts]
 
 
-def measure(
-    name: str, shape: tuple[int, int, int], options: argparse.Namespace
-) -> dict[str, float]:
+def measure(name: str, shape: Sequence[int], options: argparse.Namespace) -> dict[str, float]:
     batch, side, channels = shape
     x = normal(batch, side, side, channels)
     block = layers.BLOCKS[name]()
@@ -84,8 +84,18 @@ def measure(
             ours, theirs = (as_float64(layer(x[:1])) - x[:1] for layer in (block, baseline))
             assert relative_error(ours, theirs) < 5e-3, "the two forms disagree"  # allows for TF32
     results = race(sides)
-    figures = {side: 1000 * seconds for side, (seconds, _) in results.items()}
-    return figures | {f"{s} MB": peak_megabytes(results[s][1]) for s in results if s != "peer"}
+    times = {side: seconds for side, (seconds, _) in results.items()}
+    figures = {f"{side} ms": 1000 * time for side, time in times.items()}
+    ours = times.pop("ours")
+    figures |= {f"{side} / ours": time / ours for side, time in times.items()}
+    if len(times) > 1:
+        figures["faster other / ours"] = min(times.values()) / ours
+    if options.floors:
+        memory, arithmetic = floors(block, x.shape, backward)
+        figures |= {"ours / memory floor": ours / memory, "ours / arithmetic": ours / arithmetic}
+    if options.memory:
+        figures |= {f"{s} MB": peak_megabytes(results[s][1]) for s in results if s != "peer"}
+    return figures
 
 
 def main() -> None:
@@ -95,29 +105,22 @@ def main() -> None:
     parser.add_argument("--policy", default="float32", help="a Keras dtype policy")
     parser.add_argument("--inference", action="store_true", help="forward only, at batch 1")
     parser.add_argument("--alone", action="store_true", help="time no baseline")
-    parser.add_argument("--peer", action=argparse.BooleanOptionalAction, default=True)
+    parser.add_argument("--floors", action="store_true", help="compare with the device's limits")
+    for switch in ("--peer", "--memory"):
+        parser.add_argument(switch, action=argparse.BooleanOptionalAction, default=True)
     options = parser.parse_args()
-    keras.config.set_dtype_policy(options.policy)
-    others = [] if options.alone else ["literal", "peer"] if options.peer else ["literal"]
-    memory = ["ours MB"] if options.alone else ["ours MB", "literal MB"]
     for name in options.blocks:
-        columns = [f"{side} ms" for side in ("ours", *others)] + [
-            f"{side} / ours" for side in others
-        ]
-        heading(f"{name}, {options.policy}", "batch, side, C", *columns, *memory)
-        ratios = []
-        for shape in options.shape or [
-            (1 if options.inference else b, *s) for b, *s in SHAPES[name]
-        ]:
-            figures = measure(name, shape, options)
-            ratios.append([figures[side] / figures["ours"] for side in others])
-            times = (figures[side] for side in ("ours", *others))
-            row(", ".join(map(str, shape)), *times, *ratios[-1], *(figures[m] for m in memory))
+        listed = [(1 if options.inference else batch, *rest) for batch, *rest in SHAPES[name]]
+        rows: list[dict[str, float]] = []
+        for shape in options.shape or listed:
             keras.backend.clear_session(free_memory=True)
             keras.config.set_dtype_policy(options.policy)
-        if others:
-            means = map(geometric_mean, zip(*ratios, strict=True))
-            row("geometric mean", *[""] * (1 + len(others)), *means, "", "")
+            rows.append(measure(name, shape, options))
+            if len(rows) == 1:
+                heading(f"{name}, {options.policy}", "batch, side, C", *rows[0])
+            row(", ".join(map(str, shape)), *rows[-1].values())
+        means = (geometric_mean(r[key] for r in rows) if "/" in key else "" for key in rows[0])
+        row("geometric mean", *means)
 
 
 if __name__ == "__main__":

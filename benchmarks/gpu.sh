@@ -28,8 +28,8 @@ while [ $# -gt 0 ]; do
             log tests python -m pytest -q tests/test_block_contract.py tests/test_fast_forms.py
         ;;
     blocks)
-        log blocks python -m benchmarks.blocks
-        log blocks python -m benchmarks.blocks --policy mixed_bfloat16
+        log blocks python -m benchmarks.blocks --floors
+        log blocks python -m benchmarks.blocks --floors --policy mixed_bfloat16
         log blocks python -m benchmarks.blocks --inference
         ;;
     models)

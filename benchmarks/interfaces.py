@@ -10,6 +10,7 @@ import functools
 import subprocess
 import sys
 import tempfile
+import time
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -99,6 +100,11 @@ def files() -> None:
         for _ in stock(folder, side):
             pass
 
+    def reread(dataset: data.Dataset) -> None:
+        for split in (dataset.train, dataset.validation):
+            for batch in np.array_split(np.arange(len(split)), -(-len(split) // 32)):
+                data.plain_batch(split, batch, dataset.image_shape[:2])
+
     def classify(folder: Path) -> Any:
         return model.predict(stock(folder, 32), verbose=0)
 
@@ -111,12 +117,19 @@ def files() -> None:
         with tempfile.TemporaryDirectory() as name:
             folder, case = Path(name), f"{count:,} files of {size[0]} px"
             write_images(folder, count, size, suffix)
-            versus(
-                f"`data.load`, {case}",
-                "one pass of `image_dataset_from_directory`",
-                functools.partial(data.load, folder),
-                functools.partial(read, folder, side),
-                once=count > 100 or side > 32,
+            start = time.perf_counter()
+            dataset = data.load(folder)
+            loading, one_pass = (
+                time.perf_counter() - start,
+                seconds(functools.partial(read, folder, side)),
+            )
+            other = "one pass of `image_dataset_from_directory`"
+            report(f"`data.load`, {case}", other, loading, one_pass)
+            report(
+                f"a pass after it, {case}",
+                other,
+                seconds(functools.partial(reread, dataset)),
+                one_pass,
             )
             if count == 100:
                 versus(
@@ -149,7 +162,7 @@ def looking() -> None:
 
 def exporting() -> None:
     models = pair("resnet20", "c3", 32)
-    formats = export._TARGETS if BACKEND == "tensorflow" else ["saved_model"]
+    formats = {"tensorflow": list(export._TARGETS), "jax": ["saved_model"]}.get(BACKEND, [])
     for format in formats:
         with tempfile.TemporaryDirectory() as folder:
             target = export._TARGETS[format]

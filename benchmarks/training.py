@@ -18,31 +18,41 @@ from PIL import Image
 from torch import nn
 
 from benchmarks.timing import Step, heading, race, row, seconds
-from keras_ctx import applications, data, layers, recipes
+from keras_ctx import applications, layers, recipes
 from tests import reference
 from tests.helpers import images
 
 BATCH = recipes.RECIPES["fast"].batch_size
+LAYOUTS = torch.channels_last, torch.contiguous_format
 
 
 class Clock(keras.callbacks.Callback):
-    """Times each epoch's training steps, and after each the same steps on a constant batch."""
+    """Times each epoch's steps. Its rivals then take their turn, on a constant batch."""
 
-    def __init__(self, steps: int) -> None:
+    def __init__(self, steps: int, peers: list[Step]) -> None:
         super().__init__()
-        self.steps, self.batch = steps, (images(BATCH, 32, 32, 3), np.zeros(BATCH, "int32"))
-        self.fed: list[float] = []
-        self.constant: list[float] = []
+        self.steps, self.peers = steps, peers
+        self.batch = images(BATCH, 32, 32, 3), np.zeros(BATCH, "int32")
+        self.epochs: list[list[float]] = []
 
     def on_epoch_begin(self, epoch: int, logs: Any = None) -> None:
         self.start = time.perf_counter()
 
     def on_test_begin(self, logs: Any = None) -> None:
-        self.fed.append((time.perf_counter() - self.start) / self.steps)
+        self.fed = (time.perf_counter() - self.start) / self.steps
 
     def on_epoch_end(self, epoch: int, logs: Any = None) -> None:
-        step = functools.partial(self.model.train_on_batch, *self.batch)
-        self.constant.append(statistics.fmean(seconds(step) for _ in range(self.steps)))
+        rivals: list[Step] = [
+            functools.partial(self.model.train_on_batch, *self.batch),
+            *self.peers,
+        ]
+        turns = ([seconds(step) for _ in range(max(3, self.steps // 2))] for step in rivals)
+        self.epochs.append([self.fed, *map(statistics.median, turns)])
+
+    def images_per_second(self) -> tuple[float, float, float]:
+        """Return the speeds of the fed steps, the constant ones and the fastest peer."""
+        fed, constant, *peers = BATCH / np.median(self.epochs[1:], axis=0)
+        return fed, constant, max(peers)
 
 
 class TorchC3(nn.Module):
@@ -108,33 +118,24 @@ def main() -> None:
     x = images(options.steps * BATCH, 32, 32, 3).astype("uint8")
     y = np.arange(len(x)) % 100
 
-    heading(
-        "ResNet-20 with C3, images per second", "source", "fed", "constant batch", "fed / constant"
-    )
+    columns = "fed", "constant batch", "PyTorch float32", "fed / PyTorch"
+    heading("ResNet-20 with C3, images per second", "source", *columns)
+    peers = [torch_step(layout, bfloat16=False) for layout in LAYOUTS]
     with tempfile.TemporaryDirectory() as folder:
         for split, count in (("train", len(x)), ("val", 100)):
             for index in range(count):
                 Path(folder, split, str(y[index])).mkdir(parents=True, exist_ok=True)
                 Image.fromarray(x[index]).save(Path(folder, split, str(y[index]), f"{index}.png"))
         for name, source in {"arrays": ((x, y), (x[:100], y[:100])), "folder": folder}.items():
-            model, clock = applications.ResNet20(classes=100, context="c3"), Clock(options.steps)
-            recipes.fit(
-                model,
-                data.load(source),
-                recipes.get("fast", epochs=4),
-                callbacks=[clock],
-                verbose=0,
-            )
-            fed, constant = (BATCH / statistics.median(t[1:]) for t in (clock.fed, clock.constant))
-            row(name, fed, constant, fed / constant)
+            model = applications.ResNet20(classes=100, context="c3")
+            clock = Clock(options.steps, peers)
+            recipes.fit(model, source, recipes.get("fast", epochs=4), callbacks=[clock], verbose=0)
+            fed, constant, peer = clock.images_per_second()
+            row(name, fed, constant, peer, fed / peer)
 
-    for bfloat16 in (False, True)[: 1 + options.bfloat16]:
-        steps = [
-            torch_step(layout, bfloat16)
-            for layout in (torch.channels_last, torch.contiguous_format)
-        ]
-        step_seconds = race({"peer": steps}, least=5)["peer"][0]
-        row(f"PyTorch {'bfloat16' if bfloat16 else 'float32'}", "", BATCH / step_seconds, "")
+    if options.bfloat16:
+        steps = [torch_step(layout, bfloat16=True) for layout in LAYOUTS]
+        print(f"\nPyTorch bfloat16: {BATCH / race({'peer': steps})['peer'][0]:.1f}")
 
 
 if __name__ == "__main__":

@@ -43,7 +43,8 @@ def test_compare_on_a_folder(tmp_path):
 
 
 def test_block_benchmark_runs():
-    output = python("-m", "benchmarks.blocks", "--shape", 2, 7, 16, KERAS_BACKEND="torch").stdout
+    arguments = "--floors", "--shape", 2, 7, 16
+    output = python("-m", "benchmarks.blocks", *arguments, KERAS_BACKEND="torch").stdout
     assert output.count("geometric mean") == 3
 
 
