@@ -28,6 +28,7 @@ _KERNEL_TRANSFORM_ROWS = 48  # transforming the kernel costs this many rows, per
 # A row's transforms, as extra channels. The map's height and width come on top.
 _ROW_TRANSFORM_CHANNELS = {"torch": 150, "jax": 40}.get(keras.backend.backend(), 80)
 _ASSUMED_TRAINING_BATCH = 32
+_FORWARD_DISCOUNT = 0.75  # the direct sum runs nearer a CPU's peak than its gradients do
 # On maps this small and this wide, a convolution's gradient can be many times slower. Dilation
 # extends that to maps of twice the side.
 _CLIFF_PIXELS, _CLIFF_CHANNELS = 16, 32
@@ -67,7 +68,7 @@ def choose_tiles(x: Tensor, filters: int, rates: Sequence[int], training: bool) 
     # A tile of 4 amplifies rounding about tenfold, which 16-bit types cannot afford.
     options = (1, 2) if "16" in keras.backend.standardize_dtype(x.dtype) else (1, 2, 4)
     tiles = [min(options, key=functools.partial(cost, rate)) for rate in rates]
-    direct = 9 * height * width * batch * len(rates)
+    direct = 9 * height * width * batch * len(rates) * (1 if training else _FORWARD_DISCOUNT)
     is_tiny = height * width <= _CLIFF_PIXELS * min(max(rates), 2) ** 2
     near_cliff = training and is_tiny and channels >= _CLIFF_CHANNELS
     return tiles if near_cliff or sum(map(cost, rates, tiles)) < direct else None
