@@ -73,7 +73,7 @@ def blocks(batch: int) -> None:
         "literal MSCAM": literal.Literal("mscam"),
     }
     models = {name: applications.ResNet50(weights=None, context=c) for name, c in contexts.items()}
-    times = milliseconds({name: training_step(m, batch) for name, m in models.items()}, least=5)
+    times = milliseconds({name: training_step(m, batch) for name, m in models.items()}, least=12)
     for name, time in times.items():
         row(name, time, time / times["plain"])
 

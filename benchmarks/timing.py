@@ -1,5 +1,6 @@
 """Timing, memory readings and table output for the benchmarks."""
 
+import contextlib
 import ctypes
 import math
 import os
@@ -72,15 +73,18 @@ def peak_megabytes(step: Step) -> float:
     if BACKEND == "jax":
         plan = step.func.lower(*step.args).compile().memory_analysis()  # type: ignore[attr-defined]
         return float(plan.temp_size_in_bytes + plan.output_size_in_bytes) / 1e6
-    if not on_accelerator():
-        return _resident_growth(step)
     if BACKEND == "tensorflow":
         import tensorflow as tf
 
-        tf.config.experimental.reset_memory_stats("GPU:0")
-        before = tf.config.experimental.get_memory_info("GPU:0")["current"]
-        wait(step())
-        return float(tf.config.experimental.get_memory_info("GPU:0")["peak"] - before) / 1e6
+        device = "GPU:0" if on_accelerator() else "CPU:0"
+        # With oneDNN on, a CPU has a pool as a GPU does, and its resident size says nothing.
+        with contextlib.suppress(ValueError):
+            tf.config.experimental.reset_memory_stats(device)
+            before = tf.config.experimental.get_memory_info(device)["current"]
+            wait(step())
+            return float(tf.config.experimental.get_memory_info(device)["peak"] - before) / 1e6
+    if not on_accelerator():
+        return _resident_growth(step)
     import torch
 
     torch.cuda.reset_peak_memory_stats()
