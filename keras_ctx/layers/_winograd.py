@@ -28,7 +28,8 @@ _KERNEL_TRANSFORM_ROWS = 48  # transforming the kernel costs this many rows, per
 # A row's transforms, as extra channels. The map's height and width come on top.
 _ROW_TRANSFORM_CHANNELS = {"torch": 150, "jax": 40}.get(keras.backend.backend(), 80)
 _ASSUMED_TRAINING_BATCH = 32
-_FORWARD_DISCOUNT = 0.75  # the direct sum runs nearer a CPU's peak than its gradients do
+# The direct sum runs nearer a CPU's peak than its gradients do.
+_FORWARD_DISCOUNT = 0.75 if keras.backend.backend() == "tensorflow" else 0.4
 # On maps this small and this wide, a convolution's gradient can be many times slower. Dilation
 # extends that to maps of twice the side.
 _CLIFF_PIXELS, _CLIFF_CHANNELS = 16, 32
