@@ -61,9 +61,9 @@ def start() -> None:
 
     for context in (None, "c3"):
         build = functools.partial(applications.ResNet50, weights=None, context=context)
-        versus(f"`ResNet50(context={context!r})`", "Keras's, plain", build, stock, once=True)
+        versus(f"`ResNet50(context={context!r})`", "Keras's, plain", build, stock)
     insert = functools.partial(insert_blocks, model, "c3")
-    versus("`insert_blocks`, ResNet-50", "`clone_model` with weights", insert, clone, once=True)
+    versus("`insert_blocks`, ResNet-50", "`clone_model` with weights", insert, clone)
 
 
 def running() -> None:
