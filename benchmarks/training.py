@@ -1,6 +1,6 @@
 """Time `recipes.fit` on ResNet-20 with C3: against its own step on a constant batch, and PyTorch.
 
-python -m benchmarks.training [--steps N]
+python -m benchmarks.training [--steps N] [--bfloat16] [--precision float32]
 """
 
 import argparse
@@ -17,7 +17,7 @@ import torch
 from PIL import Image
 from torch import nn
 
-from benchmarks.timing import Step, heading, race, row, seconds
+from benchmarks.timing import Step, heading, row, seconds
 from keras_ctx import applications, layers, recipes
 from tests import reference
 from tests.helpers import images
@@ -49,10 +49,10 @@ class Clock(keras.callbacks.Callback):
         turns = ([seconds(step) for _ in range(max(3, self.steps // 2))] for step in rivals)
         self.epochs.append([self.fed, *map(statistics.median, turns)])
 
-    def images_per_second(self) -> tuple[float, float, float]:
-        """Return the speeds of the fed steps, the constant ones and the fastest peer."""
+    def images_per_second(self) -> list[float]:
+        """Return the speeds of the fed steps, the constant ones, and each peer's better layout."""
         fed, constant, *peers = BATCH / np.median(self.epochs[1:], axis=0)
-        return fed, constant, max(peers)
+        return [fed, constant, *np.reshape(peers, (-1, len(LAYOUTS))).max(axis=1)]
 
 
 class TorchC3(nn.Module):
@@ -112,15 +112,17 @@ def torch_step(layout: Any, bfloat16: bool) -> Step:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("--steps", type=int, default=8, help="in each of four epochs")
+    parser.add_argument("--steps", type=int, default=8, help="in each of six epochs")
     parser.add_argument("--bfloat16", action="store_true", help="also time PyTorch in bfloat16")
+    parser.add_argument("--precision", help="for `recipes.fit`, in place of its own choice")
     options = parser.parse_args()
     x = images(options.steps * BATCH, 32, 32, 3).astype("uint8")
     y = np.arange(len(x)) % 100
 
-    columns = "fed", "constant batch", "PyTorch float32", "fed / PyTorch"
-    heading("ResNet-20 with C3, images per second", "source", *columns)
-    peers = [torch_step(layout, bfloat16=False) for layout in LAYOUTS]
+    dtypes = ["float32", "bfloat16"] if options.bfloat16 else ["float32"]
+    columns = [f"PyTorch {d}" for d in dtypes] + [f"fed / PyTorch {d}" for d in dtypes]
+    heading("ResNet-20 with C3, images per second", "source", "fed", "constant batch", *columns)
+    peers = [torch_step(layout, dtype == "bfloat16") for dtype in dtypes for layout in LAYOUTS]
     with tempfile.TemporaryDirectory() as folder:
         for split, count in (("train", len(x)), ("val", 100)):
             for index in range(count):
@@ -129,13 +131,10 @@ def main() -> None:
         for name, source in {"arrays": ((x, y), (x[:100], y[:100])), "folder": folder}.items():
             model = applications.ResNet20(classes=100, context="c3")
             clock = Clock(options.steps, peers)
-            recipes.fit(model, source, recipes.get("fast", epochs=4), callbacks=[clock], verbose=0)
-            fed, constant, peer = clock.images_per_second()
-            row(name, fed, constant, peer, fed / peer)
-
-    if options.bfloat16:
-        steps = [torch_step(layout, bfloat16=True) for layout in LAYOUTS]
-        print(f"\nPyTorch bfloat16: {BATCH / race({'peer': steps})['peer'][0]:.1f}")
+            recipe, precision = recipes.get("fast", epochs=6), options.precision
+            recipes.fit(model, source, recipe, precision=precision, callbacks=[clock], verbose=0)
+            fed, constant, *others = clock.images_per_second()
+            row(name, fed, constant, *others, *(fed / other for other in others))
 
 
 if __name__ == "__main__":
