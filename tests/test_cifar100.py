@@ -8,15 +8,18 @@ from keras_ctx import applications
 from keras_ctx.applications import _cifar100
 from tests.helpers import ROOT, blocks_of, images, predict, relative_error
 
-SHIPPED = list(_cifar100.files("resnet20"))
+SHIPPED = [
+    (name, context) for name in applications.CLASSIFIERS for context in _cifar100.files(name)
+]
 
 
 @pytest.mark.every_backend
-@pytest.mark.parametrize("context", SHIPPED)
-def test_gives_the_scores_that_it_had_when_shipped(context):
-    model = applications.ResNet20(weights="cifar100", context=context, classifier_activation=None)
+@pytest.mark.parametrize(("network", "context"), SHIPPED)
+def test_gives_the_scores_that_it_had_when_shipped(network, context):
+    build = applications.CLASSIFIERS[network]
+    model = build(weights="cifar100", context=context, classifier_activation=None)
     with np.load(ROOT / "tests/fixtures/cifar100_logits.npz") as file:
-        assert relative_error(predict(model, file["x"]), file[f"resnet20-{context}"]) < 1e-4
+        assert relative_error(predict(model, file["x"]), file[f"{network}-{context}"]) < 1e-4
     names = applications.class_names(model)
     assert names == sorted(set(names))
     assert (len(names), names[0], names[-1]) == (100, "apple", "worm")
@@ -45,6 +48,17 @@ def test_the_body_serves_other_classes_sizes_and_inputs():
 def test_refuses_what_was_not_trained(network, options, message):
     with pytest.raises(ValueError, match=message):
         applications.CLASSIFIERS[network](weights="cifar100", **options)
+
+
+def test_a_large_network_is_stored_at_half_the_size(tmp_path, monkeypatch):
+    monkeypatch.setattr(_cifar100, "FOLDER", tmp_path)
+    model = applications.SqueezeNet(input_shape=(32, 32, 3), classes=100, context="mscam")
+    _cifar100.save(model, "mscam", [f"class {i}" for i in range(100)], run={})
+    assert _cifar100.files("squeezenet")["mscam"].stat().st_size < 2.1 * model.count_params()
+    loaded = applications.SqueezeNet(weights="cifar100", context="mscam")
+    for saved, read in zip(model.get_weights(), loaded.get_weights(), strict=True):
+        assert read.dtype == np.float32
+        np.testing.assert_allclose(read, saved, rtol=1e-3, atol=1e-7)
 
 
 def test_stays_under_ten_megabytes():

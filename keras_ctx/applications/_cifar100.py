@@ -49,11 +49,17 @@ def load(path: Path, model: keras.Model, with_head: bool) -> list[str]:
 
 
 def save(model: keras.Model, context: str | None, class_names: list[str], run: Any) -> None:
-    """Put a trained network in the package, with a record of its `run`."""
+    """Put a trained network in the package, with a record of its `run`.
+
+    A network of over a million weights has its kernels rounded to float16, to keep the package
+    small. `load` widens them again.
+    """
     import safetensors.numpy
 
     path = FOLDER / f"{model.name}-{context or 'plain'}{_SUFFIX}"
     arrays = {key: np.array(variable.numpy()) for key, variable in _variables(model).items()}
+    if model.count_params() > 1e6:
+        arrays |= {key: array.astype("float16") for key, array in arrays.items() if array.ndim > 1}
     metadata = {"class_names": json.dumps(class_names), "run": json.dumps(run)}
     with _files.atomic(path) as partial:
         partial.write_bytes(safetensors.numpy.save(arrays, metadata))
