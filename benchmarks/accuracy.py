@@ -47,6 +47,7 @@ VARIANTS = {
     "c3_standardized": Variant("resnet20", layers.C3(standardize=True), None),
     "se": Variant("resnet20", "se", 68.57),
     "squeezenet_mscam": Variant("squeezenet", "mscam", 70.81, is_shipped=True),
+    "c3_40_epochs": Variant("resnet20", "c3", 69.34, recipes.get("fast", epochs=40)),
     "c3_96_epochs": Variant("resnet20", "c3", 69.34, recipes.get("fast", epochs=96)),
     "paper_c3": Variant("resnet20", layers.C3(identity_start=False), 69.34, "c3_cifar"),
     "paper_plain": Variant("resnet20", None, 67.73, "c3_cifar"),
