@@ -8,7 +8,7 @@ from keras import ops
 
 from benchmarks.timing import race
 from keras_ctx import layers
-from keras_ctx.layers._runtime import on_accelerator
+from keras_ctx._backend import on_accelerator
 
 
 def floors(block: layers.Block, shape: tuple[int, ...], backward: bool) -> tuple[float, float]:

@@ -13,7 +13,7 @@ from typing import Any
 
 import keras
 
-from keras_ctx.layers._runtime import on_accelerator
+from keras_ctx._backend import on_accelerator
 
 Step = Callable[[], Any]
 BACKEND = keras.backend.backend()

@@ -1,6 +1,6 @@
 """Context blocks for Keras CNNs: C3, MSCAM and MSSAM, and what it takes to train and ship them."""
 
-from keras_ctx import analysis, applications, data, export, layers, recipes
+from keras_ctx import analysis, applications, data, export, layers, recipes, tasks
 from keras_ctx.surgery import find_sites, insert_blocks
 
 __version__ = "0.3.0"
@@ -14,4 +14,5 @@ __all__ = [
     "insert_blocks",
     "layers",
     "recipes",
+    "tasks",
 ]

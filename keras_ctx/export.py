@@ -11,9 +11,10 @@ from typing import Any, NamedTuple
 import keras
 import numpy as np
 
-from keras_ctx import _checks, _graph
-from keras_ctx._copy import copy_model
-from keras_ctx.layers._runtime import predict_once
+from keras_ctx import _checks
+from keras_ctx._backend import predict_once
+from keras_ctx.surgery import graph, subclasses
+from keras_ctx.surgery.copying import copy_model
 
 Runner = Callable[[list[np.ndarray]], list[np.ndarray]]
 
@@ -48,6 +49,11 @@ def export(
     Raises:
         ExportMismatch: If the file's outputs differ. Nothing is left behind.
         ImportError: If the format's runtime is missing. The message gives the install command.
+
+    Example:
+
+    >>> export.export(applications.CifarResNet(8, context="se"), "network.onnx").name
+    'network.onnx'
     """
     path = Path(path).expanduser()
     by_suffix = {target.suffix: name for name, target in _TARGETS.items()}
@@ -56,9 +62,11 @@ def export(
     _checks.number("tolerance", tolerance, "[0, inf)")
     _require_runtime(str(format), target)
     _require_free(path, overwrite)
-    model = _exportable(model)
+    model = subclasses.with_preprocessor(model)
     batches, signature = _examples(model, images)
-    expected = [predict_once(model, batch) for batch in batches]
+    copy = _exportable(model)
+    expected = [predict_once(copy, batch) for batch in batches]
+    model = _in_inference_mode(copy)
 
     path.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(prefix=".keras_ctx-", dir=path.parent) as scratch:
@@ -79,10 +87,10 @@ def _exportable(model: keras.Model) -> keras.Model:
     """Return the model, or a copy if it has parts that the converters get wrong."""
 
     def normalizations(model: keras.Model) -> list[keras.Layer]:
-        return [x for x in _graph.all_layers(model) if isinstance(x, keras.layers.Normalization)]
+        return [x for x in graph.all_layers(model) if isinstance(x, keras.layers.Normalization)]
 
-    is_16_bit = any("float16" in layer.compute_dtype for layer in _graph.all_layers(model))
-    if not is_16_bit and not (normalizations(model) and _graph.has_graph(model)):
+    is_16_bit = any("float16" in layer.compute_dtype for layer in graph.all_layers(model))
+    if not is_16_bit and not (normalizations(model) and graph.has_graph(model)):
         return model
     copy = copy_model(model, policy="float32")
     for layer in normalizations(copy):  # as tensors, these become extra inputs of an ONNX file
@@ -90,10 +98,22 @@ def _exportable(model: keras.Model) -> keras.Model:
     return copy
 
 
+def _in_inference_mode(model: keras.Model) -> keras.Model:
+    """Keras exports with `training` unset, which its augmentation layers take to mean training."""
+
+    class Inference(keras.Model):
+        def call(self, inputs: Any) -> Any:
+            return self.model(inputs, training=False)
+
+    wrapper = Inference(name=model.name, dtype="float32")
+    wrapper.model, wrapper.built = model, True
+    return wrapper
+
+
 def _examples(model: keras.Model, images: Any) -> tuple[list[Any], Any]:
     """Return the batches to check with, and the signature to export."""
-    if _graph.has_graph(model):
-        declared = _graph.inputs_of(model)
+    if graph.has_graph(model):
+        declared = graph.inputs_of(model)
     elif images is None:
         _checks.reject("images", "given for a subclassed or unbuilt model", images)
     else:
@@ -109,7 +129,7 @@ def _examples(model: keras.Model, images: Any) -> tuple[list[Any], Any]:
         arrays = [keras.ops.convert_to_numpy(x) for x in keras.tree.flatten(images)]
     arrays = [array.astype(x.dtype) for array, x in zip(arrays, symbols, strict=True)]
     smaller = [x[:1] if len(x) > 1 else np.concatenate([x, x]) for x in arrays]
-    names = [x.name if _graph.has_graph(model) else f"input_{i}" for i, x in enumerate(symbols)]
+    names = [x.name if graph.has_graph(model) else f"input_{i}" for i, x in enumerate(symbols)]
     specs = [keras.InputSpec(x.dtype, x.shape, name=n) for x, n in zip(symbols, names, strict=True)]
     batches = [arrays] if symbols[0].shape[0] else [arrays, smaller]
     pack = functools.partial(keras.tree.pack_sequence_as, declared)

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from keras_ctx import layers
-from keras_ctx.layers import _winograd
+from keras_ctx._ops import winograd
 from tests.contract import assert_exact, errors
 from tests.gradients import BACKEND, MODES, compile_step
 from tests.helpers import as_float64, normal, randomize
@@ -88,7 +88,7 @@ def test_c3_memory_is_linear_in_channels():
 @pytest.mark.parametrize("tiles", [None, [1, 1], [2, 4], [4, 2]], ids=str)
 @pytest.mark.parametrize("size", [(2, 1), (9, 14)], ids=str)
 def test_mssam_in_every_form(monkeypatch, tiles, size):
-    monkeypatch.setattr(_winograd, "choose_tiles", lambda *_: tiles)
+    monkeypatch.setattr(winograd, "choose_tiles", lambda *_: tiles)
     block, x = layers.MSSAM(), normal(2, *size, 8)
     block.build(x.shape)
     assert_exact(randomize(block), x, MODES[0])
@@ -96,10 +96,10 @@ def test_mssam_in_every_form(monkeypatch, tiles, size):
 
 @pytest.mark.parametrize(("policy", "limit"), [("mixed_float16", 5e-3), ("mixed_bfloat16", 4e-2)])
 def test_winograd_in_16_bits(monkeypatch, policy, limit):
-    monkeypatch.setattr(_winograd._runtime, "on_accelerator", lambda: False)
+    monkeypatch.setattr(winograd._backend, "on_accelerator", lambda: False)
     wide = keras.KerasTensor((64, 16, 16, 512), policy.removeprefix("mixed_"))
-    assert _winograd.choose_tiles(wide, 512, (1, 2), training=True) == [2, 2]
-    monkeypatch.setattr(_winograd, "choose_tiles", lambda *_: [2, 2])
+    assert winograd.choose_tiles(wide, 512, (1, 2), training=True) == [2, 2]
+    monkeypatch.setattr(winograd, "choose_tiles", lambda *_: [2, 2])
     block, x = layers.MSSAM(dtype=policy), normal(2, 8, 8, 16)
     block.build(x.shape)
     assert errors(randomize(block), x, MODES[-1])["branch"] < limit

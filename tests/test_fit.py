@@ -7,7 +7,7 @@ import torch
 
 from keras_ctx import applications, data, layers, recipes
 from keras_ctx.recipes import _hardware
-from keras_ctx.recipes._optimizers import RelativeAdam
+from keras_ctx.recipes._relative_adam import RelativeAdam
 from tests.helpers import assert_same_weights, normal, predict, toy_arrays, toy_model
 
 SHORT = recipes.get("fast", epochs=2, batch_size=16)

@@ -1,17 +1,17 @@
 import keras
 import pytest
 
-from keras_ctx.layers import _winograd
-from keras_ctx.layers._winograd_conv import Conv2D
+from keras_ctx._ops import winograd
+from keras_ctx.recipes._winograd_conv import Conv2D
 from tests.gradients import MODES, compile_step
 from tests.helpers import as_float64, normal, relative_error
 
 
 @pytest.fixture
 def tiles_used(monkeypatch):
-    used, convolve = [], _winograd.convolve
-    monkeypatch.setattr(_winograd._runtime, "on_accelerator", lambda: False)
-    monkeypatch.setattr(_winograd, "convolve", lambda *a: used.append(a[-1]) or convolve(*a))
+    used, convolve = [], winograd.convolve
+    monkeypatch.setattr(winograd._backend, "on_accelerator", lambda: False)
+    monkeypatch.setattr(winograd, "convolve", lambda *a: used.append(a[-1]) or convolve(*a))
     return used
 
 

@@ -7,19 +7,17 @@ import keras
 import numpy as np
 from keras import layers, ops
 
-from keras_ctx import _checks, _graph
-from keras_ctx.analysis import _probe
-from keras_ctx.layers import _resample
-from keras_ctx.layers._runtime import SMALLEST_BATCH
-from keras_ctx.layers._tensors import Tensor
+from keras_ctx import _backend, _checks
+from keras_ctx._backend import SMALLEST_BATCH
+from keras_ctx._ops import resample
+from keras_ctx._ops.tensors import Tensor
+from keras_ctx.surgery import ends, graph, probe, subclasses
 
-_SQUASHING = (keras.activations.softmax, keras.activations.sigmoid)
 _LINEAR = (
     layers.GlobalAveragePooling2D,
     layers.Dense,
     layers.Conv2D,
     layers.Activation,
-    layers.Softmax,
     layers.Dropout,
     layers.Flatten,
     layers.Reshape,
@@ -43,10 +41,18 @@ def class_activation_map(
         model: A classifier with one output.
         images: A batch of inputs for it.
         classes: One class index, or one for each image. The default is each image's prediction.
+            A head of one unit has two classes, and the unit stands for class 1.
         method: `"grad_cam"` keeps the positive evidence and works with any head. `"cam"` spreads
             the whole range over 0-1, and needs average pooling and a linear head.
         layer: The feature map to read. The default is the last one larger than 1x1.
         batch_size: How many images to run at once. The default is 16, or up to 128 small ones.
+
+    Example:
+
+    >>> model = applications.ResNet20(weights="cifar100")
+    >>> images = data.read_images(["photos/cat/0.jpg"], 32)
+    >>> analysis.class_activation_map(model, images).shape
+    (1, 32, 32)
     """
     _checks.choice("method", method, ("grad_cam", "cam"))
 
@@ -92,9 +98,10 @@ def _maps(
     linear_head: bool = False,
 ) -> np.ndarray:
     """Return `combine(weighted features, features)` as (batch, maps, height, width)."""
-    inputs, layout = _probe.as_batch(images), _graph.data_format(model)
+    model = subclasses.with_preprocessor(model)
+    inputs, layout = probe.as_batch(images), graph.data_format(model)
     first = next(x for x in keras.tree.flatten(inputs) if x.ndim == 4)
-    calls = _probe.shapes(model, _probe.rows(inputs, slice(SMALLEST_BATCH)))
+    calls = probe.shapes(model, probe.rows(inputs, slice(SMALLEST_BATCH)))
     if len(calls[-1][2]) != 2 or len(keras.tree.flatten(getattr(model, "outputs", None))) > 1:
         raise ValueError(
             f"Expected a model with one output of (batch, classes). Received: {calls[-1][2]}"
@@ -102,11 +109,9 @@ def _maps(
     position = _position(model, calls, layer, layout)
     target, _, shape = calls[position]
     head = [op for op, *_ in calls[position + 1 :] if not isinstance(op, keras.Model)]
-    squasher: Any = next(
-        (op for op in reversed(head) if _squashes(op) or getattr(op, "weights", None)), None
-    )
+    scores = ends.scores(model, first.shape[1:])
     if linear_head:
-        _require_linear(head, squasher)
+        _require_linear(head, [operation for operation, *_ in scores.changes])
 
     def measure(batch: Any) -> Tensor:
         x, wanted = batch["inputs"], batch["classes"]
@@ -115,29 +120,34 @@ def _maps(
             features = []
 
             def tap(operation: Any, call: Any, *args: Any, **kwargs: Any) -> Any:
-                if operation is squasher and _squashes(operation):  # gradients are of the logits
-                    is_dense = isinstance(operation, layers.Dense)
-                    logits = ops.matmul(args[0], operation.kernel) if is_dense else args[0]
-                    return logits + operation.bias if is_dense and operation.use_bias else logits
                 output = call(*args, **kwargs)
                 if operation is target:
                     features.append(output)
                     return output + ops.cast(nudge, output.dtype)
                 return output
 
-            logits = ops.cast(keras.tree.flatten(_probe.run(model, x, tap))[0], "float32")
+            logits = ops.cast(keras.tree.flatten(probe.run(model, x, tap))[0], "float32")
+            if logits.shape[1] == 1:  # evidence against the unit is evidence for the first class
+                logits = ops.concatenate([-logits, logits], axis=1)
             chosen = ops.where(wanted < 0, ops.cast(ops.argmax(logits, axis=1), "int32"), wanted)
             return ops.sum(logits * ops.one_hot(chosen, logits.shape[1])), features[0]
 
-        gradient, features = _gradient(score, ops.zeros((wanted.shape[0], *shape[1:])))
-        gradient, features = (_probe.channels_last(t, layout) for t in (gradient, features))
+        gradient, features = _backend.gradient(score, ops.zeros((wanted.shape[0], *shape[1:])))
+        gradient, features = (probe.channels_last(t, layout) for t in (gradient, features))
         maps = combine(features * ops.mean(gradient, axis=(1, 2), keepdims=True), features)
         size = first.shape[1:3] if layout == "channels_last" else first.shape[2:]
         flat = ops.reshape(maps, (maps.shape[0], -1, maps.shape[3]))
-        return ops.transpose(_resample.from_grid(flat, maps.shape[1:3], size), (0, 3, 1, 2))
+        return ops.transpose(resample.from_grid(flat, maps.shape[1:3], size), (0, 3, 1, 2))
 
-    batches = {"inputs": inputs, "classes": _classes(classes, len(first), calls[-1][2][1])}
-    return np.asarray(_probe.in_batches(model, measure, batches, batch_size))
+    batches = {"inputs": inputs, "classes": _classes(classes, len(first), max(2, calls[-1][2][1]))}
+    with scores.as_logits():  # a saturated softmax or sigmoid has no gradient
+        maps = np.asarray(probe.in_batches(model, measure, batches, batch_size))
+    if scores.kind is None and not maps.any(axis=(1, 2, 3)).all():
+        raise ValueError(
+            f"The output of {model.name!r} has no gradient, and its graph does not show a softmax "
+            "or sigmoid to take out. Pass a model that ends in its logits."
+        )
+    return maps
 
 
 def _position(model: keras.Model, calls: list[Any], layer: str | None, layout: str) -> int:
@@ -145,7 +155,7 @@ def _position(model: keras.Model, calls: list[Any], layer: str | None, layout: s
     sides = slice(1, 3) if layout == "channels_last" else slice(2, 4)
     maps = [i for i, (*_, shape) in enumerate(calls) if len(shape) == 4 and max(shape[sides]) > 1]
     if layer is not None:
-        wanted = _probe.find(model, layer)
+        wanted = probe.find(model, layer)
         maps = [index for index in maps if calls[index][0] is wanted]
     if not maps:
         raise ValueError(f"Expected {layer or model.name!r} to have a feature map larger than 1x1.")
@@ -166,48 +176,16 @@ def _classes(classes: Any, count: int, limit: int) -> np.ndarray:
     return np.broadcast_to(wanted, count).astype("int32")
 
 
-def _squashes(operation: keras.Operation) -> bool:
-    is_plain = isinstance(operation, layers.Dense | layers.Activation)
-    return isinstance(operation, layers.Softmax) or (
-        is_plain and operation.activation in _SQUASHING
-    )
-
-
-def _require_linear(head: list[keras.Operation], squasher: keras.Operation | None) -> None:
+def _require_linear(head: list[keras.Operation], squashers: list[keras.Operation]) -> None:
     is_pooled = any(isinstance(operation, layers.GlobalAveragePooling2D) for operation in head)
     for operation in head:
         activation = getattr(operation, "activation", keras.activations.linear)
-        is_linear = activation is keras.activations.linear or (
-            operation is squasher and _squashes(operation)
-        )
-        if not (is_pooled and is_linear and isinstance(operation, _LINEAR)):
+        is_linear = isinstance(operation, _LINEAR) and activation is keras.activations.linear
+        if not (is_pooled and (is_linear or operation in squashers)):
             raise ValueError(
                 "CAM needs global average pooling and a linear head after the feature map. "
                 f"This model has {[op.name for op in head]}: use `method='grad_cam'`."
             )
-
-
-def _gradient(
-    function: Callable[[Tensor], tuple[Tensor, Tensor]], x: Tensor
-) -> tuple[Tensor, Tensor]:
-    """Return the gradient of a function's first result, and its second result."""
-    if keras.backend.backend() == "jax":
-        import jax
-
-        gradient, extra = jax.grad(function, has_aux=True)(x)
-        return gradient, extra
-    if keras.backend.backend() == "torch":
-        import torch
-
-        with torch.enable_grad():
-            value, extra = function(x.requires_grad_())
-            return torch.autograd.grad(value, x)[0], extra.detach()
-    import tensorflow as tf
-
-    with tf.GradientTape(watch_accessed_variables=False) as tape:
-        tape.watch(x)
-        value, extra = function(x)
-    return tape.gradient(value, x), extra
 
 
 def _unit_range(maps: np.ndarray, floor: float | None) -> np.ndarray:

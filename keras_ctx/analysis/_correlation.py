@@ -7,10 +7,9 @@ import keras
 import numpy as np
 from keras import ops
 
-from keras_ctx import _graph, _sites
-from keras_ctx.analysis import _probe
+from keras_ctx._ops.tensors import Tensor, swap
 from keras_ctx.layers import Block
-from keras_ctx.layers._tensors import Tensor, swap
+from keras_ctx.surgery import graph, probe, sites, subclasses
 
 _MOST_PAIRS = 2**25  # of channels, held at once over a batch
 
@@ -39,13 +38,14 @@ def channel_correlation(
             each resolution.
         batch_size: How many images to run at once. The default is 16, or up to 128 small ones.
     """
-    names, layout = _probe.operations(model), _graph.data_format(model)
+    model = subclasses.with_preprocessor(model)
+    names, layout = probe.operations(model), graph.data_format(model)
     if layers is not None:
         listed = [layers] if isinstance(layers, str) else layers
-        chosen = [_probe.find(model, name) for name in listed]
+        chosen = [probe.find(model, name) for name in listed]
     else:
         chosen = [operation for operation in names if isinstance(operation, Block)]
-        chosen = chosen or [call.operation for call in _sites.resolution_ends(model)]
+        chosen = chosen or [call.operation for call in sites.resolution_ends(model)]
     if not chosen:
         raise ValueError(f"The model {model.name!r} has no block or feature map to measure.")
 
@@ -55,18 +55,18 @@ def channel_correlation(
         def tap(operation: keras.Operation, call: Any, *args: Any, **kwargs: Any) -> Any:
             output = call(*args, **kwargs)
             if operation in chosen:
-                maps = _probe.first_tensor((args, kwargs)), output
+                maps = probe.first_tensor((args, kwargs)), output
                 if any(len(getattr(x, "shape", ())) < 4 for x in maps):
                     raise ValueError(f"Expected {operation.name!r} to take and give a feature map.")
                 own = getattr(operation, "data_format", layout)
-                pair = [_mean_correlation(_probe.channels_last(x, own)) for x in maps]
+                pair = [_mean_correlation(probe.channels_last(x, own)) for x in maps]
                 found[names[operation]].append(ops.stack(pair, axis=1))
             return output
 
-        _probe.run(model, batch, tap)
+        probe.run(model, batch, tap)
         return {name: ops.concatenate(calls) for name, calls in found.items()}
 
-    values = _probe.in_batches(model, measure, _probe.as_batch(images), batch_size)
+    values = probe.in_batches(model, measure, probe.as_batch(images), batch_size)
     return {names[op]: Correlation(*np.mean(values[names[op]], axis=0).tolist()) for op in chosen}
 
 
@@ -80,7 +80,7 @@ class ChannelCorrelation(keras.callbacks.Callback):
         self, images: Any, layers: Sequence[str] | None = None, batch_size: int | None = None
     ) -> None:
         super().__init__()
-        self.images, self.layers, self.batch_size = _probe.as_batch(images), layers, batch_size
+        self.images, self.layers, self.batch_size = probe.as_batch(images), layers, batch_size
 
     def on_epoch_end(self, epoch: int, logs: Any = None) -> None:
         measured = channel_correlation(self.model, self.images, self.layers, self.batch_size)

@@ -5,18 +5,10 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from keras_ctx._display import new_figure
+
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
-
-
-def new_figure(
-    rows: int, columns: int, cell: tuple[float, float], **options: Any
-) -> tuple["Figure", Any]:
-    """Return a figure and its (rows, columns) axes, each about `cell` inches."""
-    from matplotlib.figure import Figure
-
-    figure = Figure((cell[0] * columns, cell[1] * rows), layout="constrained")
-    return figure, figure.subplots(rows, columns, squeeze=False, **options)
 
 
 def overlay(images: Any, maps: np.ndarray, opacity: float = 0.5) -> np.ndarray:
@@ -122,4 +114,14 @@ def _mask(view: Mapping[str, np.ndarray], axis: Any) -> tuple[Any, str]:
     return axis.imshow(view["mask"].mean(axis=-1)), "mask, mean of channels"
 
 
-_PANELS = {"attention": _attention, "channel_weights": _channel_weights, "mask": _mask}
+def _change(view: Mapping[str, np.ndarray], axis: Any) -> tuple[Any, str]:
+    axis.set(xticks=[], yticks=[])
+    return axis.imshow(np.abs(view["change"]).mean(axis=-1)), "size of the change, mean of channels"
+
+
+_PANELS = {
+    "attention": _attention,
+    "channel_weights": _channel_weights,
+    "mask": _mask,
+    "change": _change,
+}

@@ -6,8 +6,8 @@ import keras
 import numpy as np
 from keras import ops
 
-from keras_ctx.analysis import _probe
 from keras_ctx.layers import Block
+from keras_ctx.surgery import probe, subclasses
 
 
 def block_views(
@@ -23,10 +23,12 @@ def block_views(
     | ContextAwareResidual | those of MSCAM and MSSAM |
     | SqueezeExcite | `channel_weights` (batch, C) |
     | CBAM | `channel_weights` (batch, C) and `mask` (batch, H, W, 1) |
+    | Any other | `change` (batch, H, W, C), which it would add with its gate open |
 
     A block that is called more than once shows its last call.
     """
-    names = {op: name for op, name in _probe.operations(model).items() if isinstance(op, Block)}
+    model = subclasses.with_preprocessor(model)
+    names = {op: name for op, name in probe.operations(model).items() if isinstance(op, Block)}
     if not names:
         raise ValueError(f"The model {model.name!r} has no keras_ctx block.")
 
@@ -35,12 +37,12 @@ def block_views(
 
         def tap(operation: keras.Operation, call: Any, *args: Any, **kwargs: Any) -> Any:
             if operation in names:
-                view = operation.view(_probe.first_tensor((args, kwargs)))
+                view = operation.view(probe.first_tensor((args, kwargs)))
                 views[names[operation]] = {k: ops.cast(v, "float32") for k, v in view.items()}
             return call(*args, **kwargs)
 
-        _probe.run(model, batch, tap)
+        probe.run(model, batch, tap)
         return views
 
-    views = _probe.in_batches(model, measure, _probe.as_batch(images), batch_size)
+    views = probe.in_batches(model, measure, probe.as_batch(images), batch_size)
     return {name: dict(views[name]) for name in names.values() if name in views}

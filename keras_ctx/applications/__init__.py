@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 import keras
 
-from keras_ctx.applications._decode import class_names, decode_predictions
+from keras_ctx.applications._decode import class_names, decode_predictions, default_names
 from keras_ctx.applications._deeplab import DeepLabV2
 from keras_ctx.applications._mobilenet import MobileNet
 from keras_ctx.applications._resnet import (
@@ -53,4 +53,5 @@ __all__ = [
     "Xception",
     "class_names",
     "decode_predictions",
+    "default_names",
 ]

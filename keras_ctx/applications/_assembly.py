@@ -11,13 +11,13 @@ import numpy as np
 from keras import layers
 
 from keras_ctx import _checks
-from keras_ctx._copy import from_config, rewire
+from keras_ctx._ops.tensors import Shape, Tensor
 from keras_ctx.applications import _cifar100, _weight_files
 from keras_ctx.applications._architecture import Architecture
 from keras_ctx.applications._parts import channel_axis
-from keras_ctx.layers import Metadata
-from keras_ctx.layers._tensors import Shape, Tensor
-from keras_ctx.surgery import BlockLike, Sites, new_blocks, template
+from keras_ctx.surgery.card import Card
+from keras_ctx.surgery.copying import rewire
+from keras_ctx.surgery.insertion import BlockLike, Sites, new_blocks, template
 
 _IMAGENET_MEAN = 255 * np.array([0.485, 0.456, 0.406])
 _IMAGENET_DEVIATION = 255 * np.array([0.229, 0.224, 0.225])
@@ -48,6 +48,7 @@ def assemble(
         weights: `"imagenet"`, `"cifar100"`, `None`, or the path of a `.weights.h5` or `.keras`
             file. The default is `"imagenet"` where such weights exist. They leave the blocks as
             the identity. The CIFAR-100 weights are in the package, and their blocks are trained.
+            A file gives the network that was saved, with its stem and its blocks.
         input_tensor: A Keras tensor to take the images from.
         input_shape: Without the batch axis. Any channel count works without published weights.
         pooling: `"avg"`, `"max"` or `None`, applied when `include_top` is false.
@@ -55,10 +56,16 @@ def assemble(
             head on the pretrained body.
         classifier_activation: `None` gives logits.
         name: The model's name.
-        context: A block's name, or a layer as a template, to insert at the paper's sites.
+        context: A block's name, or any layer that keeps a map's shape, to put at the paper's sites.
         context_after: Other sites, in any form that `insert_blocks` takes.
         stem: `"imagenet"` or `"small"`. Small is the default for inputs of 64 pixels or less,
             unless ImageNet weights are asked for.
+
+    Example:
+
+    >>> model = applications.ResNet20(classes=10, context="c3")
+    >>> model.output_shape
+    (None, 10)
     """
     _checks.flag("include_top", include_top)
     _checks.choice("pooling", pooling, (None, *_POOLING))
@@ -82,37 +89,48 @@ def assemble(
     sides = images.shape[1:3] if channel_axis() == -1 else images.shape[2:]
     if isinstance(weights, str) and weights in _PUBLISHED:
         stem = _published_stem(architecture, weights, images, stem)
-    elif stem is None and max(side or architecture.size for side in sides) <= _SMALL_IMAGE:
-        stem = "small"
+    is_small = max(side or architecture.size for side in sides) <= _SMALL_IMAGE
+    usual = "small" if is_small else "imagenet"
+    stem = file.stem(architecture.stem_is_in_weights, stem, usual) if file else stem or usual
 
     # The model is first built on an input of its own, so that loading and insertion reach only it.
     inputs = (
         images if input_tensor is None else keras.Input(batch_shape=images.shape, name="images")
     )
-    x = architecture.body(_scale(inputs, architecture), stem == "small")
+    x = architecture.body(_scale(inputs, architecture, stem), stem == "small")
     if include_top:
         x = architecture.head(x, inputs, classes, classifier_activation)
     elif pooling:
         x = _POOLING[pooling](name=f"{pooling}_pool")(x)
     model = keras.Model(inputs, x, name=name or architecture.name)
 
+    card = Card()
     if weights == "imagenet" and architecture.load_imagenet:
         with_head = include_top and classes == 1000 and architecture.has_imagenet_head
         architecture.load_imagenet(model, with_head)
-    if file and not file.has_blocks:
+        card = architecture.imagenet_card if with_head else card
+    if file and not file.blocks:
         file.load_into(model)
-    if context is not None and context_after is None:
-        context_after = _paper_sites(architecture, context, None not in sides)
-    if context_after is not None:
+    if file and file.blocks:
+        context_after = file.templates(model, context, context_after)
+    if packaged and context:
+        context_after = _cifar100.templates(packaged, model, context)
+    if context is not None or context_after is not None:
         model = rewire(model, new_blocks(model, context, context_after))
-    if file and file.has_blocks:
+    if file and file.blocks:
         file.load_into(model)
+    if file and include_top:
+        card = file.card
     if packaged:
         with_head = include_top and classes == _cifar100.CLASSES
         names = _cifar100.load(packaged, model, with_head)
-        if with_head:
-            model = keras.Model(model.input, Metadata(names)(model.output), name=model.name)
-    return model if input_tensor is None else rewire(model, source=images)
+        card = Card("classification", names) if with_head else card
+    model = model if input_tensor is None else rewire(model, source=images)
+    if input_tensor is None or model.inputs[0] is images:  # other layers may change the pixels
+        card.give(model)
+    elif card.class_names:
+        Card(class_names=card.class_names).give(model)
+    return model
 
 
 def constructor(name: str, summary: str, architecture: Architecture) -> Callable[..., keras.Model]:
@@ -167,29 +185,13 @@ def _published_stem(
     return trained_stem
 
 
-def _scale(images: Tensor, architecture: Architecture) -> Tensor:
+def _scale(images: Tensor, architecture: Architecture, stem: str) -> Tensor:
+    name = "scaling" if architecture.stem_is_in_weights else _weight_files.STEM_MARKS[stem]
     if architecture.standardizes and images.shape[channel_axis()] == 3:
         # A Normalization layer's statistics would become extra inputs of an ONNX export.
         shape = (3,) if channel_axis() == -1 else (3, 1, 1)
         scale, offset = 1 / _IMAGENET_DEVIATION, -_IMAGENET_MEAN / _IMAGENET_DEVIATION
-        return layers.Rescaling(
-            *(x.reshape(shape).tolist() for x in (scale, offset)), name="scaling"
-        )(images)
-    return layers.Rescaling(1 / 127.5, -1.0, name="scaling")(images)
-
-
-def _paper_sites(architecture: Architecture, block: BlockLike, known_size: bool) -> Sites:
-    layer = template(block)
-    sites = architecture.sites.get(getattr(layer, "key", ""))
-    if sites is None:
-        return architecture.stage_ends
-    config = layer.get_config()
-
-    def at(options: Any) -> keras.Layer:
-        # A template keeps what it sets. A block given by name takes all the site's options.
-        unset = {k: v for k, v in options.items() if isinstance(block, str) or config[k] is None}
-        if known_size and architecture.grids_follow_maps:
-            unset.pop("grid", None)
-        return from_config(layer, config | unset)
-
-    return {site: at(options) for site, options in sites.items()}
+        return layers.Rescaling(*(x.reshape(shape).tolist() for x in (scale, offset)), name=name)(
+            images
+        )
+    return layers.Rescaling(1 / 127.5, -1.0, name=name)(images)

@@ -9,6 +9,9 @@ import numpy as np
 
 from keras_ctx import _checks, _files
 from keras_ctx.applications._parts import weighted_layers
+from keras_ctx.surgery import graph
+from keras_ctx.surgery.copying import like
+from keras_ctx.surgery.insertion import default_blocks
 
 FOLDER = Path(__file__).parent / "cifar100"
 SIDE, CLASSES = 32, 100
@@ -38,6 +41,16 @@ def find(network: str, context: Any, context_after: Any) -> Path:
     return known[context]
 
 
+def templates(path: Path, model: keras.Model, context: Any) -> dict[str, keras.Layer]:
+    """Return the blocks of a file by site, with the widths that they were trained at."""
+    import safetensors
+
+    with safetensors.safe_open(path, "numpy") as file:
+        least = int(file.metadata().get("min_hidden", 1))
+    blocks = default_blocks(model, graph.trace(model), context)
+    return {site: like(block, min_hidden=least) for site, block in blocks.items()}
+
+
 def load(path: Path, model: keras.Model, with_head: bool) -> list[str]:
     """Load a file into the network that it was saved from, and return its class names."""
     import safetensors
@@ -61,6 +74,7 @@ def save(model: keras.Model, context: str | None, class_names: list[str], run: A
     if model.count_params() > 1e6:
         arrays |= {key: array.astype("float16") for key, array in arrays.items() if array.ndim > 1}
     metadata = {"class_names": json.dumps(class_names), "run": json.dumps(run)}
+    metadata["min_hidden"] = str(max(getattr(layer, "min_hidden", 1) for layer in model.layers))
     with _files.atomic(path) as partial:
         partial.write_bytes(safetensors.numpy.save(arrays, metadata))
 

@@ -8,13 +8,20 @@ import keras
 import numpy as np
 
 from keras_ctx import _checks
-from keras_ctx.layers import Metadata
+from keras_ctx.surgery.card import Card
 
 
 def class_names(model: keras.Model) -> list[str] | None:
-    """Return the class names of a CIFAR-100 model or one saved by `recipes.fit`, or `None`."""
-    metadata = Metadata.of(model)
-    return list(metadata.class_names) if metadata else None
+    """Return the class names of a CIFAR-100 model or one that `recipes.fit` trained, or `None`."""
+    names = Card.of(model).class_names
+    return None if names is None else list(names)
+
+
+def default_names(classes: int, identifiers: bool = False) -> list[str]:
+    """Return the names of a model that carries none: ImageNet's for 1000 classes, or numbers."""
+    if classes != 1000:
+        return list(map(str, range(classes)))
+    return [label[0 if identifiers else 1] for label in _imagenet_labels()]
 
 
 def decode_predictions(
@@ -30,8 +37,7 @@ def decode_predictions(
     """
     top = _checks.integer("top", top)
     if class_names is None:
-        text = importlib.resources.files(__package__).joinpath("imagenet.txt").read_text("utf-8")
-        labels = [line.split() for line in text.splitlines() if not line.startswith("#")]
+        labels = _imagenet_labels()
     else:
         labels = [[str(index), name] for index, name in enumerate(class_names)]
     scores = keras.ops.convert_to_numpy(preds)
@@ -44,3 +50,8 @@ def decode_predictions(
         [(labels[i][0], labels[i][1], float(row[i])) for i in np.argsort(-row, kind="stable")[:top]]
         for row in scores
     ]
+
+
+def _imagenet_labels() -> list[list[str]]:
+    text = importlib.resources.files(__package__).joinpath("imagenet.txt").read_text("utf-8")
+    return [line.split() for line in text.splitlines() if not line.startswith("#")]

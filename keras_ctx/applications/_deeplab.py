@@ -7,11 +7,11 @@ import keras
 from keras import layers
 
 from keras_ctx import _checks
+from keras_ctx._ops.tensors import Tensor
 from keras_ctx.applications._assembly import assemble
 from keras_ctx.applications._parts import channel_axis, output_dtype
 from keras_ctx.applications._resnet import STAGE_DEPTHS, four_stage
 from keras_ctx.layers import ResizeLike
-from keras_ctx.layers._tensors import Tensor
 
 
 def DeepLabV2(*args: Any, depth: int = 101, **kwargs: Any) -> keras.Model:
@@ -27,7 +27,6 @@ def DeepLabV2(*args: Any, depth: int = 101, **kwargs: Any) -> keras.Model:
     architecture = dataclasses.replace(
         resnet,
         name=f"deeplabv2_resnet{depth}",
-        sites={"se": resnet.sites["se"]},
         head=_head,
         classes=21,
         has_imagenet_head=False,

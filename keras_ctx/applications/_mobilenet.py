@@ -7,11 +7,11 @@ import keras
 from keras import layers
 
 from keras_ctx import _checks
+from keras_ctx._ops.tensors import Tensor
 from keras_ctx.applications._architecture import Architecture
 from keras_ctx.applications._assembly import assemble
 from keras_ctx.applications._imagenet import load_keras_twin
 from keras_ctx.applications._parts import TENSORFLOW_NORM, channel_axis, classifier, norm
-from keras_ctx.layers._tensors import Tensor
 
 _STAGES = ((64, 1), (128, 2), (256, 2), (512, 6), (1024, 2))  # channels and blocks
 _PUBLISHED_ALPHAS = (0.25, 0.5, 0.75, 1.0)
@@ -36,7 +36,7 @@ def MobileNet(
     architecture = Architecture(
         name="mobilenet",
         body=functools.partial(_body, alpha=alpha, depth_multiplier=depth_multiplier),
-        stage_ends=[f"stage{stage}_out" for stage in (1, 2, 3, 4)],
+        stem_is_in_weights=False,
         head=lambda x, _, classes, activation: classifier(x, classes, activation, dropout),
         standardizes=False,
         load_imagenet=functools.partial(_load, alpha) if published else None,

@@ -5,9 +5,7 @@ from typing import Any
 import keras
 from keras import layers
 
-from keras_ctx.layers._fused_norm import BatchNormalization
-from keras_ctx.layers._tensors import Tensor
-from keras_ctx.layers._winograd_conv import Conv2D
+from keras_ctx._ops.tensors import Tensor
 
 HEAD = "predictions"
 """The name of each layer of a head starts with this."""
@@ -21,7 +19,7 @@ def channel_axis() -> int:
 
 
 def norm(x: Tensor, name: str, settings: dict[str, float]) -> Tensor:
-    return BatchNormalization(channel_axis(), name=name, **settings)(x)
+    return layers.BatchNormalization(channel_axis(), name=name, **settings)(x)
 
 
 def he_conv(
@@ -33,7 +31,7 @@ def he_conv(
         x = layers.ZeroPadding2D(size // 2, name=f"{name}_pad")(x)
         options = {}
     initializer = keras.initializers.VarianceScaling(2.0, "fan_out", "untruncated_normal")
-    return Conv2D(
+    return layers.Conv2D(
         filters, size, stride, use_bias=False, kernel_initializer=initializer, name=name, **options
     )(x)
 

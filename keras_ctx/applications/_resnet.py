@@ -8,11 +8,12 @@ import keras
 from keras import layers
 
 from keras_ctx import _checks
+from keras_ctx._ops.tensors import Tensor
 from keras_ctx.applications._architecture import Architecture
 from keras_ctx.applications._assembly import assemble, constructor
 from keras_ctx.applications._imagenet import load_timm_resnet
 from keras_ctx.applications._parts import TORCH_NORM, channel_axis, he_conv, norm
-from keras_ctx.layers._tensors import Tensor
+from keras_ctx.surgery.card import Card
 
 STAGE_DEPTHS = {18: (2, 2, 2, 2), 34: (3, 4, 6, 3), 50: (3, 4, 6, 3), 101: (3, 4, 23, 3)}
 
@@ -75,14 +76,6 @@ def _body(
     return x
 
 
-def _branches(depths: Sequence[int], reduction: int) -> dict[str, dict[str, int]]:
-    return {
-        f"stage{stage}_block{block}_branch": {"reduction": reduction}
-        for stage, depth in enumerate(depths, start=1)
-        for block in range(1, depth + 1)
-    }
-
-
 def four_stage(depth: int, dilated_stages: Sequence[int] = ()) -> Architecture:
     depths = STAGE_DEPTHS[depth]
     return Architecture(
@@ -95,12 +88,7 @@ def four_stage(depth: int, dilated_stages: Sequence[int] = ()) -> Architecture:
             bottleneck=depth >= 50,
             dilated_stages=dilated_stages,
         ),
-        stage_ends=[f"stage{stage}_out" for stage in (1, 2, 3, 4)],
-        sites={
-            "c3": {f"stage{s}_block1_out": {"grid": g} for s, g in ((2, 28), (3, 14), (4, 7))},
-            "se": _branches(depths, reduction=16),
-        },
-        grids_follow_maps=True,
+        imagenet_card=Card(crop=0.95, interpolation="bicubic"),
         load_imagenet=functools.partial(load_timm_resnet, depth),
     )
 
@@ -110,11 +98,6 @@ def _three_stage(name: str, depth: int, width: int, stem_filters: int) -> Archit
     return Architecture(
         name=name,
         body=functools.partial(_body, stem_filters=stem_filters, filters=16 * width, depths=depths),
-        stage_ends=[f"stage{stage}_out" for stage in (1, 2, 3)],
-        sites={
-            "c3": {"stem_out": {"grid": 16}, "stage1_out": {"grid": 16}, "stage2_out": {"grid": 8}},
-            "se": _branches(depths, reduction=8),
-        },
         size=32,
     )
 

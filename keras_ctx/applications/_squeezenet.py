@@ -2,10 +2,10 @@
 
 from keras import layers
 
+from keras_ctx._ops.tensors import Tensor
 from keras_ctx.applications._architecture import Architecture
 from keras_ctx.applications._assembly import constructor
 from keras_ctx.applications._parts import TORCH_NORM, channel_axis, he_conv, norm
-from keras_ctx.layers._tensors import Tensor
 
 _FIRES = {2: 128, 3: 128, 4: 256, 5: 256, 6: 384, 7: 384, 8: 512, 9: 512}  # output channels
 _STAGE_ENDS = {4: "stage1_out", 8: "stage2_out", 9: "stage3_out"}
@@ -36,5 +36,5 @@ def _body(x: Tensor, small_stem: bool) -> Tensor:
 SqueezeNet = constructor(
     "SqueezeNet",
     "SqueezeNet with batch norm and the simple bypass. No weights are published for it.",
-    Architecture(name="squeezenet", body=_body, stage_ends=["stage1_out", "stage2_out"]),
+    Architecture(name="squeezenet", body=_body),
 )

@@ -5,11 +5,11 @@ from collections.abc import Sequence
 
 from keras import layers
 
+from keras_ctx._ops.tensors import Tensor
 from keras_ctx.applications._architecture import Architecture
 from keras_ctx.applications._assembly import constructor
 from keras_ctx.applications._imagenet import load_keras_twin
 from keras_ctx.applications._parts import TENSORFLOW_NORM, norm
-from keras_ctx.layers._tensors import Tensor
 
 
 def _separable(x: Tensor, filters: Sequence[int], name: str, first_relu: bool = True) -> Tensor:
@@ -61,7 +61,7 @@ Xception = constructor(
     Architecture(
         name="xception",
         body=_body,
-        stage_ends=["stage1_out", "stage2_out", "stage3_out"],
+        stem_is_in_weights=False,
         size=299,
         standardizes=False,
         load_imagenet=functools.partial(load_keras_twin, "Xception"),

@@ -1,10 +1,11 @@
-"""Labelled images from TFDS, folders, `.npz` files and arrays, and their augmentation."""
+"""Labelled images from folders, tables, TFDS and arrays, and their augmentation."""
 
-from keras_ctx.data._batches import Augmentation, plain_batch, training_batch
-from keras_ctx.data._dataset import Dataset, Split
-from keras_ctx.data._folders import image_files
-from keras_ctx.data._images import UnreadableImage, read_images
-from keras_ctx.data._load import load
+from keras_ctx.data._images import UnreadableImage
+from keras_ctx.data._listing import image_files
+from keras_ctx.data.batches import Augmentation, plain_batch, training_batch
+from keras_ctx.data.dataset import Dataset, Split
+from keras_ctx.data.loading import load
+from keras_ctx.data.reading import read_images
 
 __all__ = [
     "Augmentation",

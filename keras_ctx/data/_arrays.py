@@ -1,53 +1,83 @@
-"""Data sets from arrays and `.npz` files."""
+"""Data sets from arrays, lists of files and `.npz` files."""
 
+import os
 import zipfile
 import zlib
-from collections.abc import Sequence
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from keras_ctx.data._dataset import Loaded, Split
+from keras_ctx.data import _depth, _labels
+from keras_ctx.data._files import from_files
+from keras_ctx.data.dataset import Loaded, Request, Split
 
-_MAX_CLASSES = 1_000_000
+_SUFFIXES = {
+    "train": ("_train", ""),
+    "validation": ("_val", "_valid", "_validation"),
+    "test": ("_test",),
+}
 
 
-def from_npz(path: Path, class_names: Sequence[str] | None) -> Loaded:
+def from_npz(path: Path, request: Request) -> Loaded:
     try:
         with np.load(path) as file:
             arrays = {key.lower(): file[key] for key in file}
     except (OSError, EOFError, TypeError, ValueError, zipfile.BadZipFile, zlib.error) as error:
         raise ValueError(f"Cannot read {path} as an .npz file of plain arrays: {error}") from error
-
-    def first_pair(*suffixes: str) -> list[tuple[Any, Any]]:
+    pairs: dict[str, Any] = {}
+    for split, suffixes in _SUFFIXES.items():
         for suffix in suffixes:
-            if (f"x{suffix}" in arrays) != (f"y{suffix}" in arrays):
+            x, y = arrays.get(f"x{suffix}"), arrays.get(f"y{suffix}")
+            is_unlabelled_test = y is None and split == "test" and "validation" in pairs
+            if (x is None) != (y is None) and not is_unlabelled_test:
                 raise ValueError(f"Expected {path} to hold both x{suffix} and y{suffix}.")
-            if f"x{suffix}" in arrays:
-                return [(arrays[f"x{suffix}"], arrays[f"y{suffix}"])]
-        return []
-
-    if not (train := first_pair("_train", "")):
+            if y is not None:
+                pairs.setdefault(split, (x, y))
+    if not pairs or ("train" not in pairs and not request.judges):
         raise ValueError(
             f"Expected {path} to hold x_train and y_train, or x and y. Received: {sorted(arrays)}"
         )
-    pairs = train + first_pair("_val", "_valid", "_validation", "_test")
-    return from_arrays(pairs, arrays.get("class_names") if class_names is None else class_names)
+    if "class_names" in arrays:  # they say what the numbers are, and the user's come after
+        request = request._replace(class_names=arrays["class_names"].astype(str).tolist())
+    return from_pairs(pairs, request)
 
 
-def from_arrays(pairs: Sequence[tuple[Any, Any]], class_names: Any) -> Loaded:
-    """`pairs` is the training (images, labels), then any validation pair."""
-    images = [_images(x) for x, _ in pairs]
+def from_pairs(pairs: Mapping[str, Any], request: Request) -> Loaded:
+    """`pairs` has each split's (images, labels), where the images are an array or paths."""
+    for x, y in pairs.values():
+        counts = [len(part) if hasattr(part, "__len__") else 0 for part in (x, y)]
+        if counts[0] != counts[1] or not counts[0]:
+            raise ValueError(
+                f"Expected one label for each of {counts[0]} images. Received: {counts[1]}"
+            )
+    sources, raw = zip(*pairs.values(), strict=True)
+    labels, task = _labels.parse(raw, request.task, request.class_names)
+    if all(isinstance(next(iter(x)), str | os.PathLike) for x in sources):
+        files = [[str(Path(path).expanduser()) for path in x] for x in sources]
+        return from_files(
+            dict(zip(pairs, zip(files, labels, strict=True), strict=True)), task, request
+        )
+    images = [_images(x, request.bit_depth) for x in sources]
     if len({x.shape[1:] for x in images}) > 1:
         raise ValueError(f"Expected one image shape. Received: {[x.shape[1:] for x in images]}")
-    raw = [_labels(y, len(x)) for x, (_, y) in zip(images, pairs, strict=True)]
-    labels, names = _number_classes(raw, class_names)
-    splits = [Split(x, np.arange(len(x)), y) for x, y in zip(images, labels, strict=True)]
-    return Loaded(splits[0], splits[1] if splits[1:] else None, names, images[0].shape[1:])
+    splits = {
+        name: Split(
+            _depth.InEightBits(x, request.bit_depth) if _is_deep(x, request.bit_depth) else x,
+            np.arange(len(x)),
+            y,
+        )
+        for name, x, y in zip(pairs, images, labels, strict=True)
+    }
+    return Loaded(splits, task, images[0].shape[1:], request.bit_depth)
 
 
-def _images(values: Any) -> np.ndarray:
+def _is_deep(images: np.ndarray, bit_depth: int | None) -> bool:
+    return bit_depth is not None and images.dtype != np.uint8
+
+
+def _images(values: Any, bit_depth: int | None) -> np.ndarray:
     images = np.asarray(values)
     images = images[..., None] if images.ndim == 3 else images
     is_shaped = images.ndim == 4 and images.size > 0 and images.dtype.kind in "uif"
@@ -57,50 +87,11 @@ def _images(values: Any) -> np.ndarray:
             f"channels). Received: {images.dtype} of shape {images.shape}"
         )
     if images.dtype != np.uint8:
-        low, high = images.min(), images.max()
-        if not (low >= 0 and 1 < high <= 255):
+        low, high, white = images.min(), images.max(), 2 ** (bit_depth or 8) - 1
+        if not (low >= 0 and 1 < high <= white):
+            advice = " For deeper pixels, pass their `bit_depth`." if high > white else ""
             raise ValueError(
-                "Expected pixels in 0-255, which the models scale themselves. "
-                f"Received values from {low} to {high}."
+                f"Expected pixels in 0-{white}, which the models scale themselves. "
+                f"Received values from {low} to {high}.{advice}"
             )
     return images
-
-
-def _labels(values: Any, count: int) -> np.ndarray:
-    labels = np.asarray(values)
-    if labels.ndim == 2 and labels.shape[1] == 1:
-        labels = labels[:, 0]
-    elif labels.ndim == 2 and np.isin(labels, (0, 1)).all() and (labels.sum(axis=1) == 1).all():
-        labels = labels.argmax(axis=1)
-    if labels.shape != (count,):
-        raise ValueError(
-            f"Expected one label for each of {count} images. Received shape {labels.shape}."
-        )
-    if labels.dtype.kind in "OSU":
-        return labels.astype(str)
-    if not ((labels >= 0) & (labels < _MAX_CLASSES) & (labels == np.round(labels))).all():
-        raise ValueError(
-            f"Expected labels to be names, or whole numbers from 0 and under {_MAX_CLASSES:,}. "
-            f"Received values from {labels.min()} to {labels.max()}."
-        )
-    return labels.astype("int64")
-
-
-def _number_classes(labels: list[np.ndarray], given: Any) -> tuple[list[np.ndarray], list[str]]:
-    names = None if given is None else np.asarray(given).astype(str).tolist()
-    if labels[0].dtype.kind == "U":
-        names = names or np.unique(labels[0]).tolist()
-        numbers = {name: number for number, name in enumerate(names)}
-        if unknown := sorted({str(name) for y in labels for name in y} - set(numbers)):
-            raise ValueError(f"These labels are not among the training classes: {unknown}")
-        labels = [np.array([numbers[str(name)] for name in y]) for y in labels]
-    highest = max(int(y.max()) for y in labels)
-    names = names or [str(number) for number in range(highest + 1)]
-    if highest >= len(names):
-        raise ValueError(
-            f"Expected labels under {len(names)}, the class count. Received: {highest}"
-        )
-    counts = np.bincount(labels[0], minlength=len(names))
-    if empty := [names[number] for number in np.flatnonzero(counts == 0)[:20]]:
-        raise ValueError(f"These classes have no training images: {empty}. Labels count from 0.")
-    return labels, names

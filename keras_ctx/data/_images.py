@@ -1,15 +1,17 @@
 """Decoding and resizing. Training and prediction both read their images here."""
 
+import contextlib
+import errno
 import math
 import os
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from typing import IO, TypeAlias
+from typing import IO, NamedTuple, TypeAlias
 
 import numpy as np
-from PIL import Image, ImageOps
+from PIL import Image, ImageFile
 
-from keras_ctx import _checks
+from keras_ctx.data import _depth
 
 Source: TypeAlias = str | os.PathLike[str] | IO[bytes]
 Box: TypeAlias = tuple[float, float, float, float]  # left, top, right, bottom
@@ -20,40 +22,80 @@ _FORMATS = ("JPEG", "PNG", "WEBP", "TIFF", "BMP", "GIF", "AVIF", "PPM")
 _DETAIL = 2  # random crops zoom in, so images keep this multiple of the size that the model takes
 _LARGEST_KEPT_SIDE = 320
 _SMALL_PIXELS = 100 * 100
+_EXHAUSTED = (errno.ENOMEM, errno.EMFILE, errno.ENFILE)
+_TURNS = {  # by the value of EXIF's orientation tag
+    2: Image.Transpose.FLIP_LEFT_RIGHT,
+    3: Image.Transpose.ROTATE_180,
+    4: Image.Transpose.FLIP_TOP_BOTTOM,
+    5: Image.Transpose.TRANSPOSE,
+    6: Image.Transpose.ROTATE_270,
+    7: Image.Transpose.TRANSVERSE,
+    8: Image.Transpose.ROTATE_90,
+}
 
 
 class UnreadableImage(ValueError):
     """A file that is not a whole image, in a known format and within the pixel limit."""
 
 
+class Picture(NamedTuple):
+    pixels: np.ndarray
+    """Upright, uint8 and (H, W, channels)."""
+    peak: int | None
+    """The largest value, if the file has more than 8 bits."""
+
+
 def stored_size(source: Source) -> tuple[int, int] | None:
     """Return the upright (height, width) from the header alone, or None if there is none."""
     try:
-        with Image.open(source, formats=_FORMATS) as image:
-            turned = image.getexif().get(0x0112, 1) > 4 if "exif" in image.info else False
-            return image.size if turned else image.size[::-1]
+        with _open(source) as image:
+            is_turned = "exif" in image.info and _orientation(image) > 4
+            return image.size if is_turned else image.size[::-1]
     except Exception:  # `decode` reports the cause
         return None
 
 
-def decode(source: Source, size: tuple[int, int], channels: int = 3) -> np.ndarray:
-    """Return an upright uint8 (H, W, channels) image, shrunk if it is far larger than `size`."""
-    least = _DETAIL * max(size)
+def decode(
+    source: Source, size: tuple[int, int] | None, channels: int = 3, bit_depth: int | None = None
+) -> Picture:
+    """Return a file's picture, shrunk if it is far larger than `size`."""
+    least, peak = _DETAIL * max(size) if size else MAX_PIXELS, None
+    with opened(source) as file:
+        file.draft(None, (least, least))
+        image: Image.Image = file
+        if _depth.is_deep(file):
+            image, peak = _depth.reduce(file, lambda: _open(source), bit_depth or 16)
+        image = upright(_flatten(image), file)
+    if min(image.size) > least:
+        width, height = (round(side * least / min(image.size)) for side in image.size)
+        image = image.resize((width, height), Image.Resampling.BILINEAR)
+    return Picture(np.atleast_3d(np.asarray(image.convert("L") if channels == 1 else image)), peak)
+
+
+@contextlib.contextmanager
+def opened(source: Source) -> Iterator[ImageFile.ImageFile]:
+    """Open a picture. What goes wrong with it, and not with this machine, is `UnreadableImage`."""
     try:
-        with Image.open(source, formats=_FORMATS) as file:
+        with _open(source) as file:
             if file.width * file.height > MAX_PIXELS:
                 raise ValueError(
                     f"{file.width}x{file.height} is past the limit of {MAX_PIXELS:,} pixels"
                 )
-            file.draft(None, (least, least))
-            ImageOps.exif_transpose(file, in_place=True)
-            image = _flatten(file)
+            yield file
     except Exception as error:  # Pillow's decoders raise many types
+        is_exhausted = (
+            getattr(error, "errno", None) in _EXHAUSTED or "out of memory" in str(error).lower()
+        )
+        if isinstance(error, MemoryError) or is_exhausted:
+            error.add_note(f"This happened while reading {source}.")
+            raise
         raise UnreadableImage(str(error) or type(error).__name__) from error
-    if min(image.size) > least:
-        width, height = (round(side * least / min(image.size)) for side in image.size)
-        image = image.resize((width, height), Image.Resampling.BILINEAR)
-    return np.atleast_3d(np.asarray(image.convert("L") if channels == 1 else image))
+
+
+def upright(image: Image.Image, file: Image.Image) -> Image.Image:
+    """Turn `image` as its loaded `file` asks."""
+    turn = _TURNS.get(_orientation(file))
+    return image if turn is None else image.transpose(turn)
 
 
 def centre(shape: tuple[int, ...], size: tuple[int, int], crop: float = 1.0) -> Box:
@@ -78,35 +120,18 @@ def cut(image: np.ndarray, box: Box, size: tuple[int, int]) -> np.ndarray:
     return np.dstack([np.asarray(plane) for plane in resized])
 
 
-def read_images(
-    paths: Iterable[Source],
-    image_size: int | tuple[int, int],
-    *,
-    channels: int = 3,
-    crop: float = 1.0,
-) -> np.ndarray:
-    """Read files exactly as `load` reads validation images: float32 (N, H, W, C) in 0-255.
-
-    Args:
-        paths: The image files.
-        image_size: The side, or (height, width), that each is scaled and centre-cropped to.
-        channels: 3 for RGB, or 1 for grey.
-        crop: The fraction of each side to keep.
-    """
-    size = _checks.size("image_size", image_size)
-    _checks.choice("channels", channels, (1, 3))
-    _checks.number("crop", crop, "(0, 1]")
-    sources = [paths] if isinstance(paths, str | os.PathLike) else list(paths)
-    images = np.empty((len(sources), *size, channels), "float32")
-
-    def read(index: int) -> None:
-        image = decode(sources[index], size, channels)
-        images[index] = cut(image, centre(image.shape, size, crop), size)
-
-    if failures := read_each(read, sources):
-        lines = "".join(failures.values())
-        raise UnreadableImage(f"Cannot read {len(failures)} of the images:{lines}")
-    return images
+def resize_and_crop(image: np.ndarray, size: tuple[int, int], crop: float) -> np.ndarray:
+    """Return what timm's evaluation does: a bicubic resize to whole pixels, then a central cut."""
+    if image.dtype != np.uint8 or image.shape[2] != 3:
+        return cut(image, centre(image.shape, size, crop), size)
+    (height, width), (down, across) = image.shape[:2], (int(side / crop) for side in size)
+    if height * across <= width * down:
+        height, width = down, int(down * width / height)
+    else:
+        height, width = int(across * height / width), across
+    resized = np.asarray(Image.fromarray(image).resize((width, height), Image.Resampling.BICUBIC))
+    top, left = round((height - size[0]) / 2), round((width - size[1]) / 2)
+    return resized[top : top + size[0], left : left + size[1]]
 
 
 def read_each(read: Callable[[int], None], sources: Sequence[Source]) -> dict[int, str]:
@@ -134,15 +159,23 @@ def sample_sizes(sources: Sequence[Source], count: int) -> list[tuple[int, int]]
     return list(filter(None, (stored_size(s) for s in spaced if isinstance(s, str | os.PathLike))))
 
 
+def _open(source: Source) -> ImageFile.ImageFile:
+    return Image.open(source, formats=_FORMATS)
+
+
+def _orientation(file: Image.Image) -> int:
+    """Read this one tag, since cameras and editors often mistype others."""
+    try:
+        (value, *_) = np.ravel(file.getexif().get(0x0112, 1)).tolist()
+        return value[0] if isinstance(value, bytes) else int(value)
+    except MemoryError:
+        raise
+    except Exception:  # the picture is good even if its EXIF block is not
+        return 1
+
+
 def _flatten(image: Image.Image) -> Image.Image:
     """Return 8-bit RGB, with white behind any transparency."""
-    if image.mode.startswith(("I", "F")):  # Pillow would clip these at 255
-        values = np.asarray(image)
-        if image.mode == "F" or values.min() < 0 or values.max() > 0xFFFF:
-            raise ValueError(
-                "its pixels are floats or 32-bit, with no fixed range; save it in 8 or 16 bits"
-            )
-        image = Image.fromarray((values >> 8).astype("uint8"))
     if image.has_transparency_data:
         image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
     return image.convert("RGB")

@@ -17,9 +17,17 @@ class DecodingStore:
     """Images by index. Past the cache's size, the rest are decoded each time they are read."""
 
     def __init__(
-        self, source: Callable[[int], Source], count: int, size: tuple[int, int], channels: int = 3
+        self,
+        source: Callable[[int], Source],
+        count: int,
+        size: tuple[int, int],
+        channels: int = 3,
+        bit_depth: int | None = None,
     ) -> None:
         self._source, self._size, self._channels = source, size, channels
+        self._bit_depth = bit_depth
+        self.peaks: dict[int, int] = {}
+        """The largest value in each 16-bit image that has been read."""
         self._entries = np.zeros((count, 3), "int64")  # offset, height and width; zeros if absent
         self._file = tempfile.TemporaryFile()  # noqa: SIM115
         weakref.finalize(self, self._file.close)
@@ -34,8 +42,10 @@ class DecodingStore:
                 self._file.seek(offset)
                 pixels = self._file.read(height * width * self._channels)
                 return np.frombuffer(pixels, "uint8").reshape(height, width, self._channels)
-        image = decode(self._source(index), self._size, self._channels)
+        image, peak = decode(self._source(index), self._size, self._channels, self._bit_depth)
         with self._lock:
+            if peak is not None:
+                self.peaks[index] = peak
             if self._used + image.nbytes <= self._room:
                 self._file.seek(self._used)
                 self._file.write(image.tobytes())

@@ -1,6 +1,8 @@
 """Data sets from TensorFlow Datasets, read by index so that any step's batch can be rebuilt."""
 
+import dataclasses
 import io
+import itertools
 import os
 import threading
 from pathlib import Path
@@ -9,18 +11,18 @@ from typing import Any
 import numpy as np
 
 from keras_ctx import _checks
-from keras_ctx.data._dataset import Loaded, Split
+from keras_ctx.data import _labels
 from keras_ctx.data._images import common_size
 from keras_ctx.data._store import DecodingStore
+from keras_ctx.data.dataset import SPLITS, Loaded, Request, Split, digest
 
 _ALIASES = {"imagenet": "imagenet2012"}
 
 
-def from_tfds(
-    name: str, size: tuple[int, int] | None, data_dir: str | os.PathLike[str] | None
-) -> Loaded:
+def from_tfds(name: str, request: Request) -> Loaded:
     import tensorflow_datasets as tfds
 
+    size, data_dir = request.size, request.data_dir
     home = Path(data_dir or os.environ.get("TFDS_DATA_DIR") or "~/tensorflow_datasets").expanduser()
     try:
         # Random access needs ArrayRecord files, which TFDS does not keep beside its default ones.
@@ -58,10 +60,13 @@ def from_tfds(
         raise ValueError(
             f"Expected {name!r} to have a train split. Received: {list(builder.info.splits)}"
         )
-    held_out = [split for split in ("validation", "test") if split in builder.info.splits]
-    train, *others = (_split(builder, split, keys, shape) for split in ["train", *held_out[:1]])
-    labelled = [split for split in others if split.labels.min() >= 0]  # hidden labels are -1
-    return Loaded(train, labelled[0] if labelled else None, list(features[keys[1]].names), shape)
+    splits = {s: _split(builder, s, keys, shape) for s in SPLITS if s in builder.info.splits}
+    splits = {s: split for s, split in splits.items() if split.labels.min() >= 0}  # -1 is hidden
+    names = list(features[keys[1]].names)
+    labels, task = _labels.parse([split.labels for split in splits.values()], request.task, names)
+    for (name, split), own in zip(splits.items(), labels, strict=True):
+        splits[name] = dataclasses.replace(split, labels=own)
+    return Loaded(splits, task, shape)
 
 
 def _split(builder: Any, name: str, keys: tuple[str, str], shape: tuple[int, int, int]) -> Split:
@@ -70,16 +75,24 @@ def _split(builder: Any, name: str, keys: tuple[str, str], shape: tuple[int, int
     records = builder.as_data_source(name).data_source
     lock = threading.Lock()
 
-    def field(record: bytes, key: str) -> Any:
-        return tf.train.Example.FromString(record).features.feature[key]
-
     def encoded(index: int) -> io.BytesIO:
         with lock:
             record = records[index]
-        return io.BytesIO(field(record, keys[0]).bytes_list.value[0])
+        return io.BytesIO(
+            tf.train.Example.FromString(record).features.feature[keys[0]].bytes_list.value[0]
+        )
 
     count = len(records)
     chunks = (records.__getitems__(range(i, min(i + 512, count))) for i in range(0, count, 512))
-    labels = np.array([field(r, keys[1]).int64_list.value[0] for chunk in chunks for r in chunk])
-    store = DecodingStore(encoded, count, shape[:2], shape[2])
-    return Split(store, np.arange(count), labels, origin=f"{builder.info.full_name}/{name}")
+    labels, digests = [], []
+    for record in itertools.chain.from_iterable(chunks):
+        features = tf.train.Example.FromString(record).features.feature
+        labels.append(features[keys[1]].int64_list.value[0])
+        digests.append(digest(features[keys[0]].bytes_list.value[0]))
+    store, origin = (
+        DecodingStore(encoded, count, shape[:2], shape[2]),
+        f"{builder.info.full_name}/{name}",
+    )
+    return Split(
+        store, np.arange(count), np.array(labels), origin, digests=np.array(digests, "uint64")
+    )

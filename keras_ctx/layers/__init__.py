@@ -1,9 +1,10 @@
-"""The context blocks, two baselines to compare them with, and two helpers that models hold."""
+"""The context blocks, two baselines, the two ways to add your own, and helpers that models hold."""
 
 from keras_ctx.layers._block import Block
 from keras_ctx.layers._c3 import C3
 from keras_ctx.layers._cbam import CBAM
 from keras_ctx.layers._context_aware_residual import ContextAwareResidual
+from keras_ctx.layers._gated import Gated
 from keras_ctx.layers._metadata import Metadata
 from keras_ctx.layers._mscam import MSCAM
 from keras_ctx.layers._mssam import MSSAM
@@ -23,6 +24,7 @@ __all__ = [
     "MSSAM",
     "Block",
     "ContextAwareResidual",
+    "Gated",
     "Metadata",
     "ResizeLike",
     "SqueezeExcite",

@@ -7,9 +7,8 @@ import keras
 from keras import ops
 
 from keras_ctx import _checks
-from keras_ctx.layers import _messages, _resample
-from keras_ctx.layers._block import Block
-from keras_ctx.layers._tensors import (
+from keras_ctx._ops import messages, resample
+from keras_ctx._ops.tensors import (
     Affine,
     Shape,
     Tensor,
@@ -20,16 +19,18 @@ from keras_ctx.layers._tensors import (
     scaled,
     swap,
 )
+from keras_ctx.layers._kernel_block import MIN_HIDDEN, KernelBlock
 
 _LARGEST_SIDE = 28
 _UNKNOWN_SIDE = 14
 _STANDARD_DEVIATION = 2.0
 _NODES = 16
 _STANDARDIZED_NODES = 48
+_FLOAT16_HEADROOM = 16.0
 
 
 @keras.saving.register_keras_serializable(package="keras_ctx")
-class C3(Block):
+class C3(KernelBlock):
     """Cross-channel communication (Yang et al., NeurIPS 2019).
 
     Each channel is pooled to a grid and encoded, receives a weighted mean of the channels whose
@@ -45,6 +46,7 @@ class C3(Block):
         message_passing: `False` decodes each channel's own code.
         standardize: Whether to scale the channel means to a standard deviation of 2 before
             comparing them, so that the attention cannot go uniform. Not in the paper.
+        min_hidden: The fewest hidden units. 1 is the papers' form, whose narrowest layers die.
         **kwargs: `identity_start`, `data_format` and Keras's own arguments.
     """
 
@@ -59,10 +61,12 @@ class C3(Block):
         message_passing: bool = True,
         *,
         standardize: bool = False,
+        min_hidden: int = MIN_HIDDEN,
         **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs)
         self.reduction = _checks.integer("reduction", reduction)
+        self.min_hidden = _checks.integer("min_hidden", min_hidden)
         self.grid: Any = None if grid is None else _checks.size("grid", grid)
         self.encoder_decoder = _checks.flag("encoder_decoder", encoder_decoder)
         self.message_passing = _checks.flag("message_passing", message_passing)
@@ -71,13 +75,14 @@ class C3(Block):
             _checks.reject("standardize", "False when `message_passing` is False", standardize)
 
     def build(self, input_shape: Shape) -> None:
-        sides = self._map_shape(input_shape)[:2]
+        sides = input_shape[1:3]
         self.grid = self.grid or tuple(min(s or _UNKNOWN_SIDE, _LARGEST_SIDE) for s in sides)
         super().build(input_shape)
 
     def get_config(self) -> dict[str, Any]:
         config = {
             "reduction": self.reduction,
+            "min_hidden": self.min_hidden,
             "grid": self.grid and tuple(self.grid),
             "encoder_decoder": self.encoder_decoder,
             "message_passing": self.message_passing,
@@ -85,11 +90,11 @@ class C3(Block):
         }
         return {**super().get_config(), **config}
 
-    def _kernel_shapes(self, height: Any, width: Any, channels: int) -> dict[str, Shape]:
+    def _kernel_shapes(self, channels: int) -> dict[str, Shape]:
         if not self.encoder_decoder:
             return {}
         cells = math.prod(self.grid)
-        hidden = max(1, cells // self.reduction)
+        hidden = max(self.min_hidden, cells // self.reduction)
         return {
             "encoder_in": (cells, hidden),
             "encoder_out": (hidden, cells),
@@ -100,32 +105,41 @@ class C3(Block):
     def _forward(self, x: Tensor, weights: Weights, gain: Tensor | None, training: bool) -> Tensor:
         # Messages are means, so they commute with the encoder's second layer. They are passed on
         # its narrow hidden state, and that layer merges with the decoder's first.
-        states = self._encode(x, weights)
+        # A sum over the cells can pass float16's range, so there the states are kept in a larger
+        # unit. ReLUs and means commute with that.
+        is_half = self.encoder_decoder and self.compute_dtype == "float16"
+        unit = _FLOAT16_HEADROOM if is_half else None
+        states = self._encode(x, weights, unit)
         if self.message_passing:
             states = ops.cast(states, keras.backend.result_type(states.dtype, "float32"))
             nodes = _STANDARDIZED_NODES if self.standardize else _NODES
-            states = _messages.pass_messages(self._means(states, weights), states, nodes)
+            states = messages.pass_messages(self._means(states, weights, unit), states, nodes)
             states = ops.cast(states, x.dtype)
         size = ops.shape(x)[1:3]
         if not self.encoder_decoder:
-            return scaled(_resample.from_grid(states, self.grid, size), gain)
-        states = _hidden(states, weights["encoder_out"].then(weights["decoder_in"]))
+            return x + scaled(resample.from_grid(states, self.grid, size), gain)
+        kernel, bias = weights["encoder_out"].then(weights["decoder_in"])
+        states = _hidden(states, Affine(kernel, bias / unit if unit else bias))
         # The bias rides in the product, which saves a pass over the full-size result.
         kernel, bias = weights["decoder_out"].times(gain)
-        states = append_ones(states)
+        states, kernel = append_ones(states), kernel * unit if unit else kernel
         maps = _per_channel(states, ops.concatenate([kernel, bias[None]]))
-        return _resample.from_grid(maps, self.grid, size)
+        return x + resample.from_grid(maps, self.grid, size)
 
-    def _encode(self, x: Tensor, weights: Weights) -> Tensor:
+    def _encode(self, x: Tensor, weights: Weights, unit: float | None = None) -> Tensor:
         """(batch, H, W, C) to each channel's state, (batch, features, C)."""
-        maps = _resample.to_grid(x, self.grid)
-        return _hidden(maps, weights["encoder_in"]) if self.encoder_decoder else maps
+        maps = resample.to_grid(x, self.grid)
+        if not self.encoder_decoder:
+            return maps
+        layer = weights["encoder_in"]
+        return _hidden(maps, Affine(layer.kernel / unit, layer.bias / unit) if unit else layer)
 
-    def _means(self, states: Tensor, weights: Weights) -> Tensor:
+    def _means(self, states: Tensor, weights: Weights, unit: float | None = None) -> Tensor:
         """Return each channel's mean code, up to a constant that cancels: (batch, 1, C)."""
         if self.encoder_decoder:
             readout = ops.cast(weights["encoder_out"].kernel, states.dtype)
-            means = ops.sum(states * ops.mean(readout, 1, keepdims=True), axis=1, keepdims=True)
+            readout = ops.mean(readout * unit if unit else readout, axis=1, keepdims=True)
+            means = ops.sum(states * readout, axis=1, keepdims=True)
         else:
             means = ops.mean(states, axis=1, keepdims=True)
         if not self.standardize:
@@ -136,7 +150,7 @@ class C3(Block):
 
     def _view(self, x: Tensor, weights: Weights) -> dict[str, Tensor]:
         means = self._means(ops.cast(self._encode(x, weights), "float32"), weights)
-        attention = _messages.attention(means)
+        attention = messages.attention(means)
         if not self.message_passing:
             attention = ops.zeros_like(attention) + ops.eye(x.shape[-1])
         spread = ops.max(means, axis=(1, 2)) - ops.min(means, axis=(1, 2))

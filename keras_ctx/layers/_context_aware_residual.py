@@ -6,10 +6,11 @@ from typing import Any
 import keras
 
 from keras_ctx import _checks
+from keras_ctx._ops.tensors import Shape, Tensor, Weights, scaled
+from keras_ctx.layers._kernel_block import MIN_HIDDEN
 from keras_ctx.layers._mscam import channel_weights, mscam, mscam_shapes
 from keras_ctx.layers._mssam import mask, mssam_shapes
 from keras_ctx.layers._multi_scale import MultiScaleBlock
-from keras_ctx.layers._tensors import Shape, Tensor, Weights, scaled
 
 
 @keras.saving.register_keras_serializable(package="keras_ctx")
@@ -22,6 +23,7 @@ class ContextAwareResidual(MultiScaleBlock):
         dilation_rates: As in `MSSAM`.
         width: Below 1, the branch runs on that fraction of the channels, between 1x1 projections.
             0.25 takes the block from 44 C^2 weights to 3.3 C^2.
+        min_hidden: As in `MSCAM`.
         **kwargs: `identity_start`, `data_format` and Keras's own arguments.
     """
 
@@ -33,16 +35,20 @@ class ContextAwareResidual(MultiScaleBlock):
         grids: Sequence[int] = (2, 4),
         dilation_rates: Sequence[int] = (1, 2),
         width: float = 1.0,
+        *,
+        min_hidden: int = MIN_HIDDEN,
         **kwargs: Any,
     ) -> None:
         super().__init__(width, **kwargs)
         self.reduction = _checks.integer("reduction", reduction)
+        self.min_hidden = _checks.integer("min_hidden", min_hidden)
         self.grids = _checks.integers("grids", grids)
         self.dilation_rates = _checks.integers("dilation_rates", dilation_rates)
 
     def get_config(self) -> dict[str, Any]:
         config = {
             "reduction": self.reduction,
+            "min_hidden": self.min_hidden,
             "grids": tuple(self.grids),
             "dilation_rates": tuple(self.dilation_rates),
         }
@@ -50,7 +56,7 @@ class ContextAwareResidual(MultiScaleBlock):
 
     def _branch_shapes(self, channels: int) -> dict[str, Shape]:
         return {
-            **mscam_shapes(channels, self.reduction, self.grids),
+            **mscam_shapes(channels, self.reduction, self.min_hidden, self.grids),
             **mssam_shapes(channels, self.dilation_rates),
         }
 

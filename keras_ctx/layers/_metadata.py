@@ -1,4 +1,4 @@
-"""The layer that lets a `.keras` file carry what is needed to use it."""
+"""The layer that carries class names in a file of format 1, or in a model built by hand."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -22,11 +22,3 @@ class Metadata(keras.layers.Identity):
 
     def get_config(self) -> dict[str, Any]:
         return {**super().get_config(), "class_names": list(self.class_names), "crop": self.crop}
-
-    @classmethod
-    def of(cls, model: keras.Model) -> "Metadata | None":
-        """Return the layer that `model` ends in, if it ends in one."""
-        last = model.layers[-1] if model.layers else None
-        if isinstance(last, keras.Model):
-            return cls.of(last)
-        return last if isinstance(last, cls) else None

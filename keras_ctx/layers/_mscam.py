@@ -7,10 +7,11 @@ import keras
 from keras import ops
 
 from keras_ctx import _checks
-from keras_ctx.layers import _resample
+from keras_ctx._ops import resample
+from keras_ctx._ops.tensors import Shape, Tensor, Weights, dense, is_static, scaled
+from keras_ctx.layers._kernel_block import MIN_HIDDEN
 from keras_ctx.layers._multi_scale import MultiScaleBlock
 from keras_ctx.layers._squeeze_excite import excitation, excitation_shapes
-from keras_ctx.layers._tensors import Shape, Tensor, Weights, dense, is_static, scaled
 
 
 @keras.saving.register_keras_serializable(package="keras_ctx")
@@ -21,26 +22,39 @@ class MSCAM(MultiScaleBlock):
     the results, which are added to the input.
 
     Args:
-        reduction: Each excitation has `max(1, C // reduction)` hidden units.
+        reduction: Each excitation has `C // reduction` hidden units.
         grids: The side of each pooled copy.
         width: Below 1, the branch runs on that fraction of the channels, between 1x1 projections.
+        min_hidden: The fewest hidden units. 1 is the papers' form, whose narrowest layers die.
         **kwargs: `identity_start`, `data_format` and Keras's own arguments.
     """
 
     key = "mscam"
 
     def __init__(
-        self, reduction: int = 16, grids: Sequence[int] = (2, 4), width: float = 1.0, **kwargs: Any
+        self,
+        reduction: int = 16,
+        grids: Sequence[int] = (2, 4),
+        width: float = 1.0,
+        *,
+        min_hidden: int = MIN_HIDDEN,
+        **kwargs: Any,
     ) -> None:
         super().__init__(width, **kwargs)
         self.reduction = _checks.integer("reduction", reduction)
+        self.min_hidden = _checks.integer("min_hidden", min_hidden)
         self.grids = _checks.integers("grids", grids)
 
     def get_config(self) -> dict[str, Any]:
-        return {**super().get_config(), "reduction": self.reduction, "grids": tuple(self.grids)}
+        return {
+            **super().get_config(),
+            "reduction": self.reduction,
+            "min_hidden": self.min_hidden,
+            "grids": tuple(self.grids),
+        }
 
     def _branch_shapes(self, channels: int) -> dict[str, Shape]:
-        return mscam_shapes(channels, self.reduction, self.grids)
+        return mscam_shapes(channels, self.reduction, self.min_hidden, self.grids)
 
     def _branch(self, u: Tensor, weights: Weights, gain: Tensor | None, training: bool) -> Tensor:
         if training or is_static(u.shape[0]):
@@ -53,10 +67,12 @@ class MSCAM(MultiScaleBlock):
         return {"channel_weights": channel_weights(u, weights, self.grids)}
 
 
-def mscam_shapes(channels: int, reduction: int, grids: Sequence[int]) -> dict[str, Shape]:
+def mscam_shapes(
+    channels: int, reduction: int, min_hidden: int, grids: Sequence[int]
+) -> dict[str, Shape]:
     shapes: dict[str, Shape] = {}
     for level in range(1 + len(grids)):
-        shapes |= excitation_shapes(channels, reduction, f"level{level}_")
+        shapes |= excitation_shapes(channels, reduction, min_hidden, f"level{level}_")
     return {**shapes, "fuse": ((1 + len(grids)) * channels, channels)}
 
 
@@ -90,19 +106,17 @@ def mscam(x: Tensor, weights: Weights, grids: Sequence[int], gain: Tensor | None
             coarse_grids.append(grid)
             coarse.append(dense(level * scale, kernel))
         else:
-            total += dense(
-                _resample.from_grid(level * scale, (grid, grid), (height, width)), kernel
-            )
+            total += dense(resample.from_grid(level * scale, (grid, grid), (height, width)), kernel)
     bias = scaled(weights["fuse"].bias, gain)
     if not coarse:
         return total + bias
     coarse[0] += bias  # resizing keeps a constant
-    return total + _resample.from_pyramid(coarse, tuple(coarse_grids), (height, width))
+    return total + resample.from_pyramid(coarse, tuple(coarse_grids), (height, width))
 
 
 def _excite(x: Tensor, weights: Weights, grids: Sequence[int]) -> tuple[list[Tensor], list[Tensor]]:
     """Return the pooled levels, and the (batch, 1, C) weights of the map and of each level."""
-    levels = _resample.to_pyramid(x, (1, *grids))
+    levels = resample.to_pyramid(x, (1, *grids))
     scales = [
         ops.sigmoid(excitation(ops.mean(level, axis=1), weights, f"level{index}_"))[:, None]
         for index, level in enumerate(levels)

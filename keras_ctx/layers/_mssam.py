@@ -8,9 +8,9 @@ import keras
 from keras import ops
 
 from keras_ctx import _checks
-from keras_ctx.layers import _winograd
+from keras_ctx._ops import winograd
+from keras_ctx._ops.tensors import Shape, Tensor, Weights, is_static, scaled
 from keras_ctx.layers._multi_scale import MultiScaleBlock
-from keras_ctx.layers._tensors import Shape, Tensor, Weights, is_static, scaled
 
 
 @keras.saving.register_keras_serializable(package="keras_ctx")
@@ -58,14 +58,14 @@ def mssam_shapes(channels: int, rates: Sequence[int]) -> dict[str, Shape]:
 def mask(u: Tensor, weights: Weights, rates: Sequence[int], training: bool = False) -> Tensor:
     """Return the mask for (batch, H, W, C), of the same shape and in 0-1."""
     batch, height, width, channels = ops.shape(u)
-    tiles = _winograd.choose_tiles(u, channels, rates, training)
+    tiles = winograd.choose_tiles(u, channels, rates, training)
 
     def paths(x: Tensor, stage: str) -> Tensor:
         outputs = []
         for index, rate in enumerate(rates):
             kernel, bias = weights[f"{stage}_path{index}"]
             if tiles:
-                y = _winograd.convolve(x, kernel, rate, tiles[index])
+                y = winograd.convolve(x, kernel, rate, tiles[index])
             else:
                 y = ops.conv(x, kernel, 1, "same", "channels_last", dilation_rate=rate)
             outputs.append(ops.relu(y + bias))

@@ -3,11 +3,11 @@
 from typing import Any
 
 from keras_ctx import _checks
-from keras_ctx.layers._block import Block
-from keras_ctx.layers._tensors import Shape, Tensor, Weights
+from keras_ctx._ops.tensors import Shape, Tensor, Weights
+from keras_ctx.layers._kernel_block import KernelBlock
 
 
-class MultiScaleBlock(Block):
+class MultiScaleBlock(KernelBlock):
     """A residual block whose branch can run on a fraction `width` of the channels."""
 
     def __init__(self, width: float, **kwargs: Any) -> None:
@@ -26,7 +26,7 @@ class MultiScaleBlock(Block):
     def _branch_view(self, u: Tensor, weights: Weights) -> dict[str, Tensor]:
         raise NotImplementedError
 
-    def _kernel_shapes(self, height: Any, width: Any, channels: int) -> dict[str, Shape]:
+    def _kernel_shapes(self, channels: int) -> dict[str, Shape]:
         if self.width == 1:
             return self._branch_shapes(channels)
         inner = max(1, int(round(channels * self.width, 6)))
@@ -38,8 +38,8 @@ class MultiScaleBlock(Block):
 
     def _forward(self, x: Tensor, weights: Weights, gain: Tensor | None, training: bool) -> Tensor:
         if self.width == 1:
-            return self._branch(x, weights, gain, training)
-        return weights["widen"].times(gain)(
+            return x + self._branch(x, weights, gain, training)
+        return x + weights["widen"].times(gain)(
             self._branch(weights["narrow"](x), weights, None, training)
         )
 

@@ -5,8 +5,8 @@ from typing import Any
 import keras
 from keras import ops
 
-from keras_ctx.layers import _resample
-from keras_ctx.layers._tensors import Shape, Tensor
+from keras_ctx._ops import resample
+from keras_ctx._ops.tensors import Shape, Tensor
 
 
 @keras.saving.register_keras_serializable(package="keras_ctx")
@@ -22,7 +22,7 @@ class ResizeLike(keras.layers.Layer):
         x = x if last else ops.transpose(x, (0, 2, 3, 1))
         batch, height, width, channels = ops.shape(x)
         size = ops.shape(like)[1:3] if last else ops.shape(like)[2:]
-        x = _resample.from_grid(
+        x = resample.from_grid(
             ops.reshape(x, (batch, height * width, channels)), (height, width), size
         )
         return x if last else ops.transpose(x, (0, 3, 1, 2))

@@ -6,31 +6,32 @@ import keras
 from keras import ops
 
 from keras_ctx import _checks
-from keras_ctx.layers._block import Block
-from keras_ctx.layers._tensors import Shape, Tensor, Weights
+from keras_ctx._ops.tensors import Shape, Tensor, Weights
+from keras_ctx.layers._kernel_block import MIN_HIDDEN, KernelBlock
 
 
 @keras.saving.register_keras_serializable(package="keras_ctx")
-class SqueezeExcite(Block):
+class SqueezeExcite(KernelBlock):
     """Squeeze-and-excitation (Hu et al., CVPR 2018): scales each channel by a learned weight.
 
     Args:
-        reduction: The hidden layer has `max(1, C // reduction)` units.
+        reduction: The hidden layer has `C // reduction` units.
+        min_hidden: The fewest hidden units. 1 is the papers' form, whose narrowest layers die.
         **kwargs: `identity_start`, `data_format` and Keras's own arguments.
     """
 
     key = "se"
-    _has_shortcut = False
 
-    def __init__(self, reduction: int = 16, **kwargs: Any) -> None:
+    def __init__(self, reduction: int = 16, *, min_hidden: int = MIN_HIDDEN, **kwargs: Any) -> None:
         super().__init__(**kwargs)
         self.reduction = _checks.integer("reduction", reduction)
+        self.min_hidden = _checks.integer("min_hidden", min_hidden)
 
     def get_config(self) -> dict[str, Any]:
-        return {**super().get_config(), "reduction": self.reduction}
+        return {**super().get_config(), "reduction": self.reduction, "min_hidden": self.min_hidden}
 
-    def _kernel_shapes(self, height: Any, width: Any, channels: int) -> dict[str, Shape]:
-        return excitation_shapes(channels, self.reduction)
+    def _kernel_shapes(self, channels: int) -> dict[str, Shape]:
+        return excitation_shapes(channels, self.reduction, self.min_hidden)
 
     def _forward(self, x: Tensor, weights: Weights, gain: Tensor | None, training: bool) -> Tensor:
         return x * towards_one(self._view(x, weights)["channel_weights"][:, None, None], gain)
@@ -39,8 +40,10 @@ class SqueezeExcite(Block):
         return {"channel_weights": ops.sigmoid(excitation(ops.mean(x, axis=(1, 2)), weights))}
 
 
-def excitation_shapes(channels: int, reduction: int, prefix: str = "") -> dict[str, Shape]:
-    hidden = max(1, channels // reduction)
+def excitation_shapes(
+    channels: int, reduction: int, min_hidden: int, prefix: str = ""
+) -> dict[str, Shape]:
+    hidden = max(min_hidden, channels // reduction)
     return {f"{prefix}squeeze": (channels, hidden), f"{prefix}excite": (hidden, channels)}
 
 

@@ -1,6 +1,7 @@
-"""From a data set to a trained model, on `model.fit`."""
+"""From a data set to a trained and measured model, on `model.fit`."""
 
 from keras_ctx.recipes._compare import compare
+from keras_ctx.recipes._evaluate import evaluate
 from keras_ctx.recipes._fit import fit
 from keras_ctx.recipes._optimizers import SGD, Muon, Schedule
 from keras_ctx.recipes._predict import predict
@@ -16,6 +17,7 @@ __all__ = [
     "Result",
     "Schedule",
     "compare",
+    "evaluate",
     "fit",
     "get",
     "predict",

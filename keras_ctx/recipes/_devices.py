@@ -7,7 +7,8 @@ from typing import Any
 import keras
 import numpy as np
 
-from keras_ctx import _checks, _graph
+from keras_ctx import _backend, _checks
+from keras_ctx.surgery import graph
 
 
 class Devices:
@@ -19,7 +20,11 @@ class Devices:
     """
 
     def __init__(self, distribution: Any, model: keras.Model) -> None:
-        self.distribution = _automatic(model) if distribution == "auto" else distribution
+        self.distribution = distribution
+        if distribution == "auto":  # a subclassed model cannot be copied onto other devices
+            self.distribution = (
+                _backend.default_distribution(model) if graph.has_graph(model) else None
+            )
         self.replicas, self.process, self.processes = 1, 0, 1
         self.is_strategy = hasattr(self.distribution, "num_replicas_in_sync")
         backend = keras.backend.backend()
@@ -57,29 +62,3 @@ class Devices:
                 "The processes found different checkpoints. Give them one shared `output_dir`."
             )
             multihost_utils.assert_equal(np.int32(epoch), message)
-
-
-def _automatic(model: keras.Model) -> Any:
-    if not _graph.has_graph(model):  # it cannot be copied onto other devices
-        return None
-    if keras.backend.backend() == "tensorflow":
-        import tensorflow as tf
-
-        for strategy in (tf.distribute.get_strategy(), model.distribute_strategy):
-            if strategy.num_replicas_in_sync > 1:
-                return strategy
-        return (
-            tf.distribute.MirroredStrategy()
-            if len(tf.config.list_logical_devices("GPU")) > 1
-            else None
-        )
-    if keras.backend.backend() == "jax":
-        import jax
-
-        several = jax.process_count() > 1 or (
-            jax.default_backend() != "cpu" and jax.device_count() > 1
-        )
-        return keras.distribution.distribution() or (
-            keras.distribution.DataParallel() if several else None
-        )
-    return None

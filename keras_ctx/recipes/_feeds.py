@@ -5,30 +5,31 @@ validation batch is filled with images of zero weight.
 """
 
 import collections
-import os
-import threading
-from collections.abc import Callable, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any
 
-import keras
 import numpy as np
 
-from keras_ctx import _checks, data
-from keras_ctx.layers._runtime import SMALLEST_BATCH
+from keras_ctx import _checks, data, tasks
+from keras_ctx._backend import SMALLEST_BATCH
+from keras_ctx.data.batches import framed
+from keras_ctx.data.pipelines import Pipelines
 from keras_ctx.recipes._devices import Devices
+from keras_ctx.recipes._inputs import Inputs
+from keras_ctx.recipes._read_ahead import batches
 from keras_ctx.recipes._recipe import Recipe
-
-_READERS = min(8, max(1, (os.cpu_count() or 1) // 2))
+from keras_ctx.surgery.card import Card
 
 
 class Feed:
     """The sizes that both kinds of feed share."""
 
-    class_names: list[str] | None
+    task: tasks.Task
+    labels: Any
+    """Those of the training images."""
     sample: np.ndarray
     """A small batch, to try the model on."""
-    classes: int
+    card: Card
+    """What a model trained on these batches must carry."""
 
     def __init__(
         self, train_count: int, validation_count: int, recipe: Recipe, devices: Devices
@@ -53,8 +54,16 @@ class Feed:
         """Return what identifies the data."""
         raise NotImplementedError
 
+    def is_random(self) -> bool:
+        """Whether the same data has another description each time."""
+        return False
+
     def training(self, first_step: int) -> Any:
         """Return endless batches, from `first_step` of the run on."""
+        raise NotImplementedError
+
+    def first_batches(self, count: int) -> Any:
+        """Return some training batches, which are the same each time that they are read."""
         raise NotImplementedError
 
     def validation(self) -> Any:
@@ -63,166 +72,109 @@ class Feed:
 
 class DatasetFeed(Feed):
     def __init__(
-        self,
-        dataset: data.Dataset,
-        recipe: Recipe,
-        devices: Devices,
-        seed: int,
-        channels_first: bool,
+        self, dataset: data.Dataset, recipe: Recipe, devices: Devices, seed: int, inputs: Inputs
     ) -> None:
         super().__init__(len(dataset.train), len(dataset.validation), recipe, devices)
-        self.dataset, self.recipe, self.seed = dataset, recipe, seed
-        self.axes = (0, 3, 1, 2) if channels_first else (0, 1, 2, 3)
+        self.dataset, self.recipe, self.seed, self.inputs = dataset, recipe, seed, inputs
+        self.task, self.labels = dataset.task, dataset.train.labels
         self.size = dataset.image_shape[:2]
-        self.class_names, self.classes = dataset.class_names, len(dataset.class_names)
-        first = data.plain_batch(dataset.train, np.zeros(SMALLEST_BATCH, int), self.size)
-        self.sample = first.transpose(self.axes)
+        self.sample = inputs(
+            data.plain_batch(dataset.train, np.zeros(SMALLEST_BATCH, int), self.size)
+        )
+        self.card = Card(
+            self.task.name,
+            dataset.class_names,
+            image_size=self.size,
+            channels=dataset.image_shape[2],
+            input_range=inputs.range,
+            crop=recipe.validation_crop,
+            bit_depth=dataset.bit_depth,
+        )
 
     def describe(self) -> dict[str, Any]:
         return self.counts | {
             "image_shape": self.dataset.image_shape,
-            "class_names": self.class_names,
+            "class_names": self.dataset.class_names,
             "checksum": self.dataset.train.fingerprint() + self.dataset.validation.fingerprint(),
         }
 
     def training(self, first_step: int) -> Any:
-        def read(index: int) -> tuple[np.ndarray, ...]:
-            images, labels = data.training_batch(
-                self.dataset.train,
-                self.size,
-                self.recipe.augmentation,
-                self.batch_size,
-                self.seed,
-                first_step + index,
-                self.share,
-            )
-            return images.transpose(self.axes), labels
+        return batches(lambda index: self._training_batch(first_step + index), None)
 
-        return _batches(read, None)
+    def first_batches(self, count: int) -> Any:
+        return batches(self._training_batch, count)
 
     def validation(self) -> Any:
-        split = self.dataset.validation
+        split, crop = self.dataset.validation, self.recipe.validation_crop
 
         def read(index: int) -> tuple[np.ndarray, ...]:
             wanted = (index * self.batch_size + np.arange(self.batch_size))[self.share]
             indices = wanted % len(split)
-            images = data.plain_batch(split, indices, self.size, self.recipe.validation_crop)
-            weights = np.float32(self.weight) * (wanted < len(split))
-            return images.transpose(self.axes), split.labels[indices].astype("int32"), weights
+            images, frames = framed(map(split.image, indices), self.size, crop, self.task)
+            targets = self.task.targets(split.labels[indices], frames, self.size)
+            return self.inputs(images), targets, np.float32(self.weight) * (wanted < len(split))
 
-        return _batches(read, self.validation_steps)
+        return batches(read, self.validation_steps)
+
+    def _training_batch(self, step: int) -> tuple[np.ndarray, ...]:
+        split, augmentation = self.dataset.train, self.recipe.augmentation
+        images, targets = data.training_batch(
+            split, self.size, augmentation, self.batch_size, self.seed, step, self.share, self.task
+        )
+        return self.inputs(images), targets
 
 
-class TensorFlowFeed(Feed):
+class PipelineFeed(Feed):
     """A user's pipeline of (image, label), batched or not. It keeps its order and augmentation."""
 
-    def __init__(self, pipelines: Sequence[Any], recipe: Recipe, devices: Devices) -> None:
-        self.pipelines = [_examples(pipeline) for pipeline in pipelines]
-        tallies = [_tally(pipeline) for pipeline in self.pipelines]
-        super().__init__(tallies[0].total(), sum(t.total() for t in tallies[1:]), recipe, devices)
-        labels = set[int]().union(*tallies)
-        if min(labels) < 0:
-            raise ValueError(f"Expected labels from 0 up. Received: {min(labels)}")
-        self.class_names, self.classes = None, max(labels) + 1
-        self.sample = np.stack([next(self.pipelines[0].as_numpy_iterator())[0]] * SMALLEST_BATCH)
-        self.label_counts = [sorted(tally.items()) for tally in tallies]
+    def __init__(
+        self, pipelines: Pipelines, recipe: Recipe, devices: Devices, inputs: Inputs
+    ) -> None:
+        train, *validation = map(len, pipelines.labels)
+        super().__init__(train, sum(validation), recipe, devices)
+        self.pipelines, self.task, self.labels = pipelines, pipelines.task, pipelines.labels[0]
+        self.sample = np.stack([pipelines.first] * SMALLEST_BATCH)
+        self.card = Card(
+            self.task.name,
+            self.task.class_names,
+            image_size=inputs.image_shape(self.sample.shape)[:2],
+            channels=inputs.image_shape(self.sample.shape)[2],
+            input_range=pipelines.input_range,
+            crop=recipe.validation_crop,
+        )
 
     def describe(self) -> dict[str, Any]:
-        shape = self.sample.shape[1:]
-        return self.counts | {"image_shape": shape, "label_counts": self.label_counts}
+        counts = (self.task.counts(labels).tolist() for labels in self.pipelines.labels)
+        return self.counts | {
+            "image_shape": self.sample.shape[1:],
+            "class_names": self.card.class_names,
+            "label_counts": [[pair for pair in enumerate(own) if pair[1]] for own in counts],
+            "checksum": self.pipelines.checksum,
+        }
+
+    def is_random(self) -> bool:
+        return self.pipelines.is_random()
 
     def training(self, first_step: int) -> Any:
-        batches = self.pipelines[0].batch(self.batch_size, drop_remainder=True).repeat()
         # Skipping replays a seeded shuffle, where a fresh start would repeat its first epoch.
-        return batches.skip(first_step).map(self._own_share, num_parallel_calls=2)
+        return self._shared(self._epoch().repeat().skip(first_step))
+
+    def first_batches(self, count: int) -> Any:
+        kept = self._epoch().take(count).cache()
+        collections.deque(kept, maxlen=0)  # fill the cache now, at the same point of every run
+        return self._shared(kept)
 
     def validation(self) -> Any:
         if not self.validation_steps:
             return None
-        real = self.pipelines[1].map(lambda x, y: (x, y, self.weight))
-        filler = self.pipelines[1].take(1).map(lambda x, y: (x, y, 0.0)).cache().repeat()
-        batches = real.concatenate(filler).batch(self.batch_size, drop_remainder=True)
-        return batches.take(self.validation_steps).map(self._own_share, num_parallel_calls=2)
+        examples = self.pipelines.examples[1]
+        real = examples.map(lambda x, y: (x, y, self.weight))
+        filler = examples.take(1).map(lambda x, y: (x, y, 0.0)).cache().repeat()
+        even = real.concatenate(filler).batch(self.batch_size, drop_remainder=True)
+        return self._shared(even.take(self.validation_steps))
 
-    def _own_share(self, *batch: Any) -> tuple[Any, ...]:
-        return tuple(part[self.share] for part in batch)
+    def _epoch(self) -> Any:
+        return self.pipelines.examples[0].batch(self.batch_size, drop_remainder=True)
 
-
-def make_feed(
-    dataset: Any, recipe: Recipe, devices: Devices, seed: int, channels_first: bool
-) -> Feed:
-    pipelines = dataset if isinstance(dataset, list | tuple) else [dataset]
-    if len(pipelines) in (1, 2) and all(
-        hasattr(pipeline, "element_spec") for pipeline in pipelines
-    ):
-        return TensorFlowFeed(pipelines, recipe, devices)
-    loaded = dataset if isinstance(dataset, data.Dataset) else data.load(dataset)
-    return DatasetFeed(loaded, recipe, devices, seed, channels_first)
-
-
-def _batches(read: Callable[[int], tuple[np.ndarray, ...]], count: int | None) -> Any:
-    """Return `read(0)`, `read(1)` and so on, in the form that the backend takes fastest."""
-    if keras.backend.backend() != "tensorflow":
-        return _ReadAhead(read, count)
-    import tensorflow as tf
-
-    # Keras would wrap a PyDataset in `from_generator`, which sets the allocator of the whole
-    # process to return memory at once. Every step then spends a third of its time in page faults.
-    example = read(0)
-
-    def batch(index: Any) -> tuple[Any, ...]:
-        parts = tf.numpy_function(lambda i: read(int(i)), [index], [x.dtype for x in example])
-        return tuple(tf.ensure_shape(part, x.shape) for part, x in zip(parts, example, strict=True))
-
-    indices = tf.data.Dataset.range(count) if count else tf.data.Dataset.counter()
-    # A parallel map reads ahead, without the warnings that `prefetch` logs while it waits.
-    return indices.map(batch, num_parallel_calls=_READERS + 1)
-
-
-class _ReadAhead(keras.utils.PyDataset):
-    """Reads the next few batches on other threads while the model works on this one."""
-
-    def __init__(self, read: Callable[[int], tuple[np.ndarray, ...]], count: int | None) -> None:
-        super().__init__()
-        self._read, self._count = read, count
-        self._pool = ThreadPoolExecutor(_READERS)
-        self._pending: dict[int, Future[tuple[np.ndarray, ...]]] = {}
-        self._lock = threading.Lock()
-
-    @property
-    def num_batches(self) -> int | None:
-        return self._count
-
-    def __getitem__(self, index: int) -> tuple[np.ndarray, ...]:
-        wanted = range(index, index + _READERS + 1)[: self._count and self._count - index]
-        with self._lock:
-            self._pending = {
-                i: self._pending.get(i) or self._pool.submit(self._read, i) for i in wanted
-            }
-            batch = self._pending.pop(index)
-        return batch.result()
-
-
-def _examples(pipeline: Any) -> Any:
-    """Return a pipeline of single float images and integer labels."""
-    import tensorflow as tf
-
-    spec = pipeline.element_spec
-    is_pair = isinstance(spec, tuple) and len(spec) == 2 and all(hasattr(s, "shape") for s in spec)
-    if not is_pair or spec[0].shape.rank not in (3, 4):
-        raise ValueError(f"Expected a tf.data.Dataset of (image, label) pairs. Received: {spec}")
-    if pipeline.cardinality() == tf.data.INFINITE_CARDINALITY:
-        raise ValueError("Expected a tf.data.Dataset of one epoch. This one repeats without end.")
-    examples = pipeline.unbatch() if spec[0].shape.rank == 4 else pipeline
-    is_one_hot = (examples.element_spec[1].shape.num_elements() or 1) > 1
-
-    def convert(image: Any, label: Any) -> tuple[Any, Any]:
-        label = tf.argmax(label) if is_one_hot else tf.reshape(label, ())
-        return tf.cast(image, "float32"), tf.cast(label, "int32")
-
-    return examples.map(convert)
-
-
-def _tally(examples: Any) -> collections.Counter[int]:
-    batches = examples.map(lambda _, label: label).batch(4096).as_numpy_iterator()
-    return collections.Counter(label for batch in batches for label in batch.tolist())
+    def _shared(self, even: Any) -> Any:
+        return even.map(lambda *batch: tuple(x[self.share] for x in batch), num_parallel_calls=2)

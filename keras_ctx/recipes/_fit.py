@@ -2,141 +2,230 @@
 
 import contextlib
 import dataclasses
+import functools
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import keras
+import numpy as np
 
-from keras_ctx import _checks
-from keras_ctx.layers import Metadata
-from keras_ctx.recipes import _hardware, _models, _run
+from keras_ctx import _backend, _checks, data, tasks
+from keras_ctx.data import pipelines
+from keras_ctx.data.dataset import ClassNames
+from keras_ctx.data.loading import as_dataset
+from keras_ctx.recipes import _callbacks, _format1, _hardware, _identity, _inputs, _run
 from keras_ctx.recipes._devices import Devices
-from keras_ctx.recipes._feeds import Feed, make_feed
-from keras_ctx.recipes._phases import objective, phases
+from keras_ctx.recipes._feeds import DatasetFeed, Feed, PipelineFeed
+from keras_ctx.recipes._phases import phases
 from keras_ctx.recipes._recipe import Recipe, get
+from keras_ctx.recipes._resuming import Earlier
 from keras_ctx.recipes._training import Keeper, assign, train
+from keras_ctx.recipes._training_copy import training_copy
+from keras_ctx.surgery import graph, origins, subclasses
+from keras_ctx.surgery.card import Card
 
 
 def fit(
     model: keras.Model,
     dataset: Any,
-    recipe: str | Recipe = "fast",
+    recipe: str | Recipe | None = None,
     output_dir: str | os.PathLike[str] | None = None,
     *,
     seed: int = 0,
-    class_names: Sequence[str] | None = None,
+    class_weight: Mapping[Any, float] | str | None = None,
+    class_names: ClassNames = None,
+    task: str | None = None,
+    outputs: str | None = None,
+    input_range: tuple[Any, Any] | None = None,
     precision: str | None = None,
     distribution: Any = "auto",
     callbacks: Sequence[keras.callbacks.Callback] = (),
     verbose: int | str = "auto",
 ) -> keras.callbacks.History:
-    """Train an image classifier, and return the history of the whole run.
+    """Train a model on the data's task, and return the history of the whole run.
 
     A copy is trained, in the precision and on the devices chosen for it. `model` receives the
-    weights of its last good epoch, even if the run is interrupted, and is left compiled.
+    weights of its last good epoch, even if the run is interrupted. It is left compiled, and it
+    and any file saved from it carry the task, the class names and how images are read.
 
     Args:
-        model: Takes images in 0-255, and gives one logit or probability for each class.
+        model: Takes a batch of images, and gives what the task needs.
         dataset: The result of `data.load`, or a source for it. Or a `tf.data.Dataset` of
             (image, label), or a training and a validation one: these are not augmented further.
-        recipe: A `Recipe`, or the name of one in `RECIPES`.
+        recipe: A `Recipe`, or the name of one in `RECIPES`. The default is that of the run in
+            `output_dir`, or else the task's, which depends on whether the model is pretrained.
         output_dir: Receives a checkpoint after each epoch, and at the end `model.keras`,
             `history.json` and `curves.png`. The same call resumes the run. `None` saves nothing.
         seed: Fixes the order and the augmentation of the images.
-        class_names: The names to save with the model, in place of the data set's.
+        class_weight: A dict by class name or number, or `"balanced"`. It weighs the loss.
+        class_names: As in `data.load`.
+        task: As in `data.load`.
+        outputs: `"logits"`, `"softmax"` or `"sigmoid"`, if the model's graph cannot say.
+        input_range: The values of black and white that the model takes, if not 0 and 255.
         precision: A Keras dtype policy, in place of the fastest for the hardware.
         distribution: A `tf.distribute.MirroredStrategy`, a `keras.distribution.DataParallel`,
             `None` for one device, or `"auto"`: whichever is in force, or else every accelerator.
-        callbacks: Passed to `model.fit`. Their own state is not checkpointed.
-        verbose: Passed to `model.fit`.
+        callbacks: They see one run, across its phases. Their own state is not checkpointed.
+        verbose: Passed to `model.fit`. At 0 nothing is printed.
 
     Raises:
         FloatingPointError: If the loss stops being finite. The last good checkpoint stays.
-        ValueError: If `output_dir` holds a run with other settings or data.
+        ValueError: If `output_dir` holds a run with other settings, data or trained weights.
         FileExistsError: If the run would overwrite a file that it did not write.
+
+    Example:
+
+    >>> dataset = data.load("photos", image_size=32)
+    >>> model = applications.CifarResNet(8, classes=len(dataset.class_names), context="c3")
+    >>> history = recipes.fit(model, dataset, recipes.get("fast", epochs=1), verbose=0)
+    >>> applications.class_names(model)
+    ['cat', 'dog']
     """
     if not isinstance(model, keras.Model):
         _checks.reject("model", "a Keras model", model)
-    recipe, seed = get(recipe), _checks.integer("seed", seed, least=0)
+    asked, seed = recipe and get(recipe), _checks.integer("seed", seed, least=0)
     _checks.choice("precision", precision, (None, *_hardware.PRECISIONS))
-    devices = Devices(distribution, model)
-    feed = make_feed(dataset, recipe, devices, seed, _models.is_channels_first(model))
-    from_logits = not _models.is_probabilities(_models.checked_scores(model, feed))
-    names = feed.class_names if class_names is None else list(class_names)
-    if names is not None and len(names) != feed.classes:
-        _checks.reject("class_names", f"{feed.classes} names", class_names)
-    if not model.trainable_weights:
-        raise ValueError(f"The model {model.name!r} is frozen: it has no trainable weights.")
-    choices = _hardware.choose(model, feed.steps, devices.replicas, precision)
+    network = subclasses.with_preprocessor(model)
+    devices = Devices(distribution, network)
     folder = None if output_dir is None else Path(output_dir).expanduser()
     writable = folder if devices.process == 0 else None
+    say = (
+        functools.partial(print, flush=True) if verbose and devices.process == 0 else lambda _: None
+    )
+    source = _read(dataset, task, class_names, _inputs.known_range(network, input_range))
 
     with _run.exclusive(writable) if writable else contextlib.nullcontext():
-        checkpoint = _run.START
+        earlier = Earlier.in_folder(folder)
+        recipe = asked or (
+            earlier.recipe() if earlier.record else _suited(network, source.task, say)
+        )
+        if earlier.is_format_1:
+            recipe, source = (
+                _format1.recipe(recipe, earlier.record["settings"]),
+                _format1.dataset(source),
+            )
+        inputs = _inputs.Inputs.of(network, input_range)
+        if isinstance(source, data.Dataset):
+            feed: Feed = DatasetFeed(source, recipe, devices, seed, inputs)
+        else:
+            feed = PipelineFeed(source, recipe, devices, inputs)
+        done = _task_as_done_by(network, feed, outputs)
+        weights = done.class_weights(class_weight, feed.labels)
+        objective = functools.partial(done.objective, recipe.label_smoothing, weights)
+        _callbacks.check(callbacks, _logged(objective(), feed), folder)
+        card = dataclasses.replace(feed.card, outputs=done.outputs)
+        choices = _hardware.choose(network, feed.steps, devices.replicas, precision)
+        checkpoint = earlier.checkpoint
         if folder:
-            settings = _settings(model, feed, recipe, seed, devices)
-            choices, checkpoint = _open(folder, settings, choices, precision, writes=bool(writable))
+            settings = _settings(network, feed, card, recipe, seed, weights)
+            if earlier.record:
+                earlier.require_same(folder, settings, network, feed)
+                say(_resuming(folder, checkpoint, recipe, choices))
+            if writable and not checkpoint.finished:
+                hardware = {"backend": keras.backend.backend(), "devices": devices.replicas}
+                first = earlier.record or {"settings": settings}
+                _run.record(
+                    folder,
+                    _run.SETTINGS,
+                    first | {"choices": dataclasses.asdict(choices) | hardware},
+                )
         devices.require_same_epoch(checkpoint.epoch)
-        keeper = Keeper(writable, checkpoint, model)
+
+        keeper = Keeper(writable, checkpoint, network)
         try:
             if not checkpoint.finished:
                 with devices.scope():
-                    copy = _models.training_copy(model, choices.precision, devices)
-                    train(copy, recipe, feed, choices, from_logits, keeper, callbacks, verbose)
+                    copy = training_copy(network, choices.precision, devices, savable=bool(folder))
+                    if copy is not network:  # a callback may save it
+                        card.give(copy)
+                    train(copy, recipe, feed, choices, objective, keeper, callbacks, verbose)
         finally:
             checkpoint = keeper.checkpoint
-            assign(model.variables, checkpoint.model)
+            assign(network.variables, checkpoint.model)
+            if checkpoint.epoch:
+                _hand_over(
+                    model, card, phases(recipe)[-1].optimizer(feed.steps, model), objective()
+                )
         if writable:
-            metadata = Metadata(names, recipe.validation_crop) if names else None
-            _run.write_results(
-                writable, _models.with_metadata(model, feed, metadata), checkpoint.history
-            )
+            _run.write_results(writable, _to_save(network, feed, card), checkpoint.history)
 
-    model.compile(
-        phases(recipe)[-1].optimizer(feed.steps),
-        **objective(from_logits, feed.classes, recipe.label_smoothing),
-    )
     history = keras.callbacks.History()
     history.set_model(model)
     history.history, history.epoch = checkpoint.history, list(range(checkpoint.epoch))
     return history
 
 
+def _read(dataset: Any, task: str | None, class_names: ClassNames, input_range: Any) -> Any:
+    if pipelines.is_pipeline(dataset):
+        return pipelines.read_pipelines(dataset, task, class_names, input_range)
+    return as_dataset(dataset, task, class_names)
+
+
+def _suited(model: keras.Model, task: tasks.Task, say: Callable[[str], None]) -> Recipe:
+    is_pretrained = origins.is_pretrained(model)
+    name = task.recipe(is_pretrained)
+    say(f"Recipe {name!r}: {task.name}, from {'trained' if is_pretrained else 'random'} weights.")
+    return get(name) if graph.has_graph(model) else get(name, head_epochs=0)  # no head can be found
+
+
+def _task_as_done_by(model: keras.Model, feed: Feed, outputs: str | None) -> tasks.Task:
+    shapes = _inputs.output_shapes(model, feed.sample)
+    task = feed.task.for_model(model, feed.sample, shapes, outputs)
+    if not model.trainable_weights:
+        raise ValueError(f"The model {model.name!r} is frozen: it has no trainable weights.")
+    if not all(np.isfinite(y).all() for y in _backend.predict_once(model, feed.sample)):
+        raise FloatingPointError("The model's output is not finite, before any training.")
+    return task
+
+
+def _logged(objective: dict[str, Any], feed: Feed) -> list[str]:
+    names = ["loss", *(metric.name for metric in objective.get("weighted_metrics", ()))]
+    return names + [f"val_{name}" for name in names if feed.validation_steps]
+
+
 def _settings(
-    model: keras.Model, feed: Feed, recipe: Recipe, seed: int, devices: Devices
+    model: keras.Model, feed: Feed, card: Card, recipe: Recipe, seed: int, weights: Any
 ) -> dict[str, Any]:
     """Return what a resumed run must have in common with the saved one."""
     return {
-        "recipe": dataclasses.asdict(recipe),
+        "recipe": _identity.of_recipe(recipe),
         "seed": seed,
+        "task": card.task,
+        "outputs": card.outputs,
+        "input_range": card.input_range,
+        "class_weight": weights,
         "data": feed.describe(),
-        "model": _models.describe(model),
-        "backend": keras.backend.backend(),
-        "devices": devices.replicas,
+        "model": _identity.of_model(model),
+        "trained_weights": origins.checksum(model),
     }
 
 
-def _open(
-    folder: Path,
-    settings: dict[str, Any],
-    choices: _hardware.Choices,
-    precision: str | None,
-    writes: bool,
-) -> tuple[_hardware.Choices, _run.Checkpoint]:
-    """Claim a new run's folder, or return the choices and the checkpoint of the run in it."""
-    record = _run.recorded(folder, _run.SETTINGS, [_run.CHECKPOINT, *_run.RESULTS])
-    checkpoint = _run.read_checkpoint(folder)
-    if record and checkpoint.epoch:
-        asked = {"precision": precision or record["choices"]["precision"]}
-        before = {**record["settings"], "precision": record["choices"]["precision"]}
-        _run.require_same(folder, before, settings | asked)
-        choices = _hardware.Choices(**record["choices"])
-    if not checkpoint.finished:
-        _run.refuse_existing(folder, _run.RESULTS)
-    if writes and not checkpoint.epoch:  # with no epoch finished, there is nothing to differ from
-        _run.record(
-            folder, _run.SETTINGS, {"settings": settings, "choices": dataclasses.asdict(choices)}
-        )
-    return choices, checkpoint
+def _resuming(
+    folder: Path, checkpoint: _run.Checkpoint, recipe: Recipe, choices: _hardware.Choices
+) -> str:
+    if checkpoint.finished:
+        return f"The run in {folder} is finished. Its weights are loaded, and nothing is trained."
+    return (
+        f"Resuming the run in {folder} after epoch {checkpoint.epoch} of {recipe.epochs}, "
+        f"in {choices.precision}."
+    )
+
+
+def _hand_over(model: keras.Model, card: Card, optimizer: Any, objective: dict[str, Any]) -> None:
+    card.give(model)
+    if "loss" in objective:
+        objective["loss"].card = card.as_name()
+        model.compile(optimizer, **objective)
+
+
+def _to_save(model: keras.Model, feed: Feed, card: Card) -> keras.Model:
+    """Return an uncompiled model of the same layers, so that its file needs no optimizer."""
+    if graph.has_graph(model):
+        plain = keras.Model(graph.inputs_of(model), graph.outputs_of(model), name=model.name)
+    else:
+        inputs = keras.Input(feed.sample.shape[1:])
+        plain = keras.Model(inputs, model(inputs), name=model.name)
+    card.give(plain)
+    return plain

@@ -1,12 +1,11 @@
 """The precision, compiler and steps per execution that suit the hardware and backend at hand."""
 
 import dataclasses
-from pathlib import Path
 
 import keras
 
-from keras_ctx import _graph
-from keras_ctx.layers._runtime import on_accelerator
+from keras_ctx import _backend
+from keras_ctx.surgery import graph
 
 PRECISIONS = ("float32", "mixed_bfloat16", "mixed_float16")
 _MOST_STEPS_PER_EXECUTION = 16
@@ -22,7 +21,7 @@ class Choices:
 def choose(
     model: keras.Model, steps_per_epoch: int, replicas: int, precision: str | None
 ) -> Choices:
-    backend, layers = keras.backend.backend(), _graph.all_layers(model)
+    backend, layers = keras.backend.backend(), graph.all_layers(model)
     own = [
         layer.dtype_policy.name
         for layer in layers
@@ -31,14 +30,14 @@ def choose(
     if precision is None and own:
         precision = own[0]
     elif precision is None:  # a subclassed model cannot be copied into another precision
-        precision = _fastest_precision() if _graph.has_graph(model) else "float32"
+        precision = _fastest_precision() if graph.has_graph(model) else "float32"
+    # Under a TensorFlow strategy, Keras can neither compile nor run several steps at once.
+    is_alone = backend == "tensorflow" and replicas == 1
+    is_fused = _backend.on_accelerator() and (is_alone or backend == "jax")
     # XLA convolves more slowly than TensorFlow on a CPU and, by report, depthwise on a GPU.
     depthwise = keras.layers.DepthwiseConv2D, keras.layers.SeparableConv2D
-    suits_xla = (
-        on_accelerator() and replicas == 1 and not any(isinstance(x, depthwise) for x in layers)
-    )
-    wanted = backend == "jax" or (backend == "tensorflow" and suits_xla)
-    most = _MOST_STEPS_PER_EXECUTION if on_accelerator() and backend != "torch" else 1
+    wanted = backend == "jax" or (is_fused and not any(isinstance(x, depthwise) for x in layers))
+    most = _MOST_STEPS_PER_EXECUTION if is_fused else 1
     return Choices(
         precision,
         jit_compile=wanted and all(layer.supports_jit for layer in layers),
@@ -48,28 +47,7 @@ def choose(
 
 
 def _fastest_precision() -> str:
-    if on_accelerator():
+    if _backend.on_accelerator():
         by_generation = {7: "mixed_float16", 8: "mixed_bfloat16"}
-        return by_generation.get(min(_gpu_generation(), 8), "float32")
-    cpu = Path("/proc/cpuinfo")
-    has_bfloat16 = cpu.exists() and "avx512_bf16" in cpu.read_text()
-    return "mixed_bfloat16" if has_bfloat16 and keras.backend.backend() != "jax" else "float32"
-
-
-def _gpu_generation() -> int:
-    """Return NVIDIA's major compute capability, 8 for a TPU, and 0 for anything else."""
-    if keras.backend.backend() == "jax":
-        import jax
-
-        device = jax.local_devices()[0]
-        capability = str(getattr(device, "compute_capability", "")).split(".")[0]
-        return 8 if device.platform == "tpu" else int(capability) if capability.isdigit() else 0
-    if keras.backend.backend() == "torch":
-        import torch
-
-        return int(torch.cuda.get_device_capability()[0]) if torch.cuda.is_available() else 0
-    import tensorflow as tf
-
-    gpus = tf.config.list_physical_devices("GPU")
-    details = tf.config.experimental.get_device_details(gpus[0]) if gpus else {}
-    return int(details.get("compute_capability", (0,))[0])
+        return by_generation.get(min(_backend.gpu_generation(), 8), "float32")
+    return "mixed_bfloat16" if _backend.cpu_is_faster_in_bfloat16() else "float32"

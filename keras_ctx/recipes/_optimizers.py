@@ -7,11 +7,13 @@ from typing import Any
 import keras
 from keras import ops
 
-from keras_ctx import _checks
-from keras_ctx.layers._tensors import Tensor
+from keras_ctx import _backend, _checks
+from keras_ctx._ops.tensors import Tensor
 
 MUON_KERNELS = ("3x3", "all")
 _FULL_RATE_RATIO = 64 / 100  # that of ResNet-20's head on CIFAR-100
+_BOTTLENECK_BIASES, _REVIVAL = ("squeeze_bias", "coder_in_bias"), 0.02
+_LEAST_NORM = 0.1  # of a column. A smaller kernel, such as one of zeros, is free to grow
 _NEWTON_SCHULZ = (3.4445, -4.7750, 2.0315)  # Jordan et al., 2024
 _NEWTON_SCHULZ_STEPS = 4
 
@@ -90,8 +92,11 @@ class SGD(keras.optimizers.Optimizer):
 class Muon(SGD):
     """Orthogonalised momentum on kernels, and `SGD` on everything else.
 
-    Each such kernel is rescaled to the norm sqrt(output channels) before its step, which stands in
-    for weight decay. Depthwise kernels and `Dense` layers always take SGD.
+    Each such kernel keeps its norm, which stands in for weight decay, and its step is in proportion
+    to that norm. Depthwise kernels and `Dense` layers always take SGD.
+
+    Steps of that size soon push a unit of a block's bottleneck to where its ReLU is off for every
+    image, and no gradient brings it back. So its bias rises while its gradient is exactly zero.
 
     Args:
         kernel_rate: The rate of those kernels, as a multiple of `learning_rate`.
@@ -118,16 +123,23 @@ class Muon(SGD):
             super().build(variables)
             # Chosen here, because a distribution strategy hands `update_step` unnamed replicas.
             self._sgd_rates = tuple(map(self._sgd_rate, variables))
+            self._revives = tuple(v.name.endswith(_BOTTLENECK_BIASES) for v in variables)
 
     def update_step(self, gradient: Tensor, variable: Any, learning_rate: Tensor) -> None:
-        shape, sgd_rate = tuple(variable.shape), self._sgd_rates[self._get_variable_index(variable)]
+        shape, index = tuple(variable.shape), self._get_variable_index(variable)
+        sgd_rate = self._sgd_rates[index]
+        if self._revives[index]:
+            is_off = ops.cast(ops.equal(gradient, 0), variable.dtype)
+            self.assign_add(variable, _REVIVAL * ops.cast(learning_rate, variable.dtype) * is_off)
         if sgd_rate is not None:
             super().update_step(gradient, variable, learning_rate * sgd_rate)
             return
         direction = self._accelerate(gradient, variable, self.kernel_momentum, nesterov=True)
         direction = ops.reshape(_orthogonalize(ops.reshape(direction, (-1, shape[-1]))), shape)
         rate = ops.cast(learning_rate, variable.dtype) * self.kernel_rate
-        self.assign(variable, math.sqrt(shape[-1]) * _unit(variable) - rate * direction)
+        norm, least = _norm(variable), _LEAST_NORM * math.sqrt(shape[-1])
+        moved = variable - (rate / math.sqrt(shape[-1])) * ops.maximum(norm, least) * direction
+        self.assign(variable, moved * ops.where(norm < least, 1.0, norm / _norm(moved)))
 
     def get_config(self) -> dict[str, Any]:
         config = {
@@ -150,22 +162,16 @@ class Muon(SGD):
 
 
 @keras.saving.register_keras_serializable(package="keras_ctx")
-class RelativeAdam(keras.optimizers.Adam):
-    """Adam whose rate is a fraction of each kernel's root mean square.
+class LossScale(keras.optimizers.LossScaleOptimizer):
+    """Skips a step if any device overflows. On TensorFlow, Keras's own asks only the first."""
 
-    Behind frozen batch norm only the relative step matters, and published kernels differ widely
-    in scale: those of timm's ResNet-18 are near 0.2. Biases and gates count as that size.
-    """
-
-    def update_step(self, gradient: Tensor, variable: Any, learning_rate: Tensor) -> None:
-        size = 0.2
-        if len(variable.shape) > 1:
-            size = ops.maximum(ops.sqrt(ops.mean(ops.square(variable))), 0.01)
-        super().update_step(gradient, variable, ops.cast(learning_rate, variable.dtype) * size)
+    def check_finite(self, grads: Sequence[Tensor]) -> Tensor:
+        overflows = ops.cast(ops.logical_not(super().check_finite(grads)), "float32")
+        return ops.equal(_backend.sum_over_replicas(overflows), 0)
 
 
-def _unit(x: Tensor) -> Tensor:
-    return ops.multiply(x, ops.rsqrt(ops.sum(ops.square(x)) + 1e-14))
+def _norm(x: Tensor) -> Tensor:
+    return ops.sqrt(ops.sum(ops.square(x)) + 1e-14)
 
 
 def _orthogonalize(matrix: Tensor) -> Tensor:
@@ -173,7 +179,7 @@ def _orthogonalize(matrix: Tensor) -> Tensor:
     if matrix.shape[0] < matrix.shape[1]:
         return ops.transpose(_orthogonalize(ops.transpose(matrix)))
     a, b, c = _NEWTON_SCHULZ
-    x = _unit(matrix)
+    x = matrix / _norm(matrix)
     for _ in range(_NEWTON_SCHULZ_STEPS):
         gram = ops.matmul(ops.transpose(x), x)
         x = a * x + ops.matmul(x, b * gram + c * ops.matmul(gram, gram))

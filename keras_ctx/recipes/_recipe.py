@@ -20,7 +20,8 @@ class Recipe:
         momentum: SGD's momentum, or Adam's first decay.
         nesterov: Whether SGD looks ahead.
         weight_decay: Added to the gradient by SGD, and decoupled by Adam.
-        muon_learning_rate: The peak rate of the kernels that Muon trains.
+        muon_learning_rate: The peak rate of the kernels that Muon trains. By default it follows
+            `learning_rate`, at `muon_ratio` times that.
         drops: Epochs after which the rate is divided by 10. `None` lets it fall linearly to zero.
         warmup: The share of the steps over which the rate first rises.
         label_smoothing: The probability spread evenly over all classes.
@@ -32,6 +33,7 @@ class Recipe:
         freeze_norm: Whether batch norm keeps its statistics, scale and offset throughout.
         muon_momentum: The Nesterov momentum of the kernels that Muon trains.
         muon_kernels: Which those are: `"3x3"`, or `"all"` in convolutions and blocks. See `Muon`.
+        muon_ratio: Their rate, as a multiple of `learning_rate`.
     """
 
     epochs: int
@@ -41,7 +43,7 @@ class Recipe:
     momentum: float = 0.9
     nesterov: bool = False
     weight_decay: float = 0.0
-    muon_learning_rate: float = 0.06
+    muon_learning_rate: float | None = None
     drops: tuple[int, ...] | None = None
     warmup: float = 0.0
     label_smoothing: float = 0.0
@@ -52,6 +54,7 @@ class Recipe:
     freeze_norm: bool = False
     muon_momentum: float = 0.8
     muon_kernels: str = "3x3"
+    muon_ratio: float = 0.6
 
     def __post_init__(self) -> None:
         checked: dict[str, Any] = {
@@ -62,6 +65,8 @@ class Recipe:
             "freeze_norm": _checks.flag("freeze_norm", self.freeze_norm),
             **{name: _checks.number(name, getattr(self, name), r) for name, r in _RANGES.items()},
         }
+        if self.muon_learning_rate is not None:
+            _checks.number("muon_learning_rate", self.muon_learning_rate, "(0, inf)")
         if self.drops is not None:
             checked["drops"] = _checks.integers("drops", self.drops) if self.drops != () else ()
         _checks.choice("optimizer", self.optimizer, ("sgd", "muon", "adam"))
@@ -72,12 +77,22 @@ class Recipe:
             _checks.reject("head_epochs", f"at most `epochs`, {self.epochs}", self.head_epochs)
         vars(self).update(checked)
 
+    @property
+    def fine_tunes(self) -> bool:
+        """Whether it keeps part of the network as it is, which only suits trained weights."""
+        return bool(self.head_epochs or self.freeze_norm)
+
+    @property
+    def kernel_rate(self) -> float:
+        """The peak rate of the kernels that Muon trains."""
+        return float(self.muon_learning_rate or f"{self.muon_ratio * self.learning_rate:.12g}")
+
 
 _RANGES = {
     "learning_rate": "(0, inf)",
     "momentum": "[0, 1)",
     "weight_decay": "[0, inf)",
-    "muon_learning_rate": "(0, inf)",
+    "muon_ratio": "(0, inf)",
     "muon_momentum": "[0, 1)",
     "warmup": "[0, 1)",
     "label_smoothing": "[0, 1)",
@@ -97,7 +112,7 @@ RECIPES: dict[str, Recipe] = {
         learning_rate=0.5,
         nesterov=True,
         weight_decay=1e-4,
-        muon_learning_rate=0.025,
+        muon_ratio=0.05,
         muon_momentum=0.92,
         muon_kernels="all",
         warmup=0.1,
@@ -132,6 +147,11 @@ def get(recipe: str | Recipe, **changes: Any) -> Recipe:
     """Return a recipe, given by name or as it is, with some fields changed.
 
     A change of `epochs` alone moves `drops` and `head_epochs` in proportion.
+
+    Example:
+
+    >>> recipes.get("c3_cifar", epochs=16).drops
+    (10, 14)
     """
     if not isinstance(recipe, Recipe):
         recipe = RECIPES[_checks.choice("recipe", recipe, RECIPES)]

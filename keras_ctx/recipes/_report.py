@@ -2,13 +2,12 @@
 
 import dataclasses
 import math
-import re
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from keras_ctx.analysis._plots import new_figure
+from keras_ctx._display import literal, new_figure, table
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -16,28 +15,45 @@ if TYPE_CHECKING:
 
 @dataclasses.dataclass(frozen=True)
 class Result:
-    """One variant's last-epoch validation accuracies, one for each seed, and its cost."""
+    """One variant's validation metrics, each a list by seed, with its cost and its blocks' sites.
+
+    Each metric is an attribute too, as in `result.top1`.
+    """
 
     name: str
-    top1: list[float]
-    top5: list[float]
+    metrics: dict[str, list[float]]
     parameters: int
     multiply_adds: int
     latency_ms: float
+    sites: list[str] = dataclasses.field(default_factory=list)
+
+    def __getattr__(self, name: str) -> list[float]:
+        if name not in vars(self).get("metrics", ()):
+            raise AttributeError(name)
+        return self.metrics[name]
 
 
 @dataclasses.dataclass(frozen=True)
 class Report:
-    """The plain model, then each block. Intervals are Student's 95% ones, over the seeds."""
+    """The plain model, then each block. Intervals are Student's 95% ones, over the seeds.
+
+    Attributes:
+        titles: The heading of each metric. Gains are in the first.
+        start: The starting weights, in words.
+    """
 
     results: list[Result]
     seeds: list[int]
     validation_images: int
+    titles: dict[str, str]
+    start: str
 
     def difference(self, name: str) -> tuple[float, float]:
-        """Return a variant's mean top-1 gain over plain, seed by seed, and its half-interval."""
+        """Return a variant's mean gain over plain, seed by seed, and its half-interval."""
         (result,) = (result for result in self.results if result.name == name)
-        mean, margin = interval(np.subtract(result.top1, self.results[0].top1).tolist())
+        mean, margin = interval(
+            np.subtract(self._main(result), self._main(self.results[0])).tolist()
+        )
         # Seeds can agree by chance, and accuracy moves in steps of one image.
         return mean, max(margin, 1 / self.validation_images)
 
@@ -49,50 +65,49 @@ class Report:
 
     def table(self) -> str:
         """Return the results in Markdown."""
-        columns = [
-            "Model",
-            "Top-1 %",
-            "Top-5 %",
-            "Gain",
-            "Verdict",
-            "Parameters",
-            "MFLOPs",
-            "Latency ms",
+        metrics = [f"{title} %" for title in self.titles.values()]
+        columns = ["Model", *metrics, "Gain", "Verdict", "Parameters", "MFLOPs", "Latency ms"]
+        rows = [
+            [
+                literal(result.name),
+                *(_percent(*interval(result.metrics[key])) for key in self.titles),
+                _percent(*self.difference(result.name), sign="+") if row else "",
+                self.verdict(result.name) if row else "",
+                f"{result.parameters:,}",
+                f"{2 * result.multiply_adds / 1e6:,.1f}",
+                f"{result.latency_ms:.1f}",
+            ]
+            for row, result in enumerate(self.results)
         ]
-        rows = [columns, ["---"] * len(columns)]
-        for result in self.results:
-            is_plain = result is self.results[0]
-            rows.append(
-                [
-                    re.sub(r"([^\w .=-])", r"\\\1", " ".join(result.name.split())),
-                    _percent(*interval(result.top1)),
-                    _percent(*interval(result.top5)),
-                    "" if is_plain else _percent(*self.difference(result.name), sign="+"),
-                    "" if is_plain else self.verdict(result.name),
-                    f"{result.parameters:,}",
-                    f"{2 * result.multiply_adds / 1e6:,.1f}",
-                    f"{result.latency_ms:.1f}",
-                ]
-            )
         note = (
-            f"Last epoch on {self.validation_images:,} validation images, seeds {self.seeds}. "
-            "Intervals are 95%, over seeds. A multiply-add is two FLOPs. Latency is for two images."
+            f"Each run's final model on {self.validation_images:,} validation images, seeds "
+            f"{self.seeds}. Intervals are 95%, over seeds. A multiply-add is two FLOPs. Latency is "
+            "for two images."
         )
-        return "".join(f"| {' | '.join(row)} |\n" for row in rows) + f"\n{note}\n"
+        sites = "".join(
+            f"- {literal(r.name)} is after {literal(', '.join(r.sites))}\n"
+            for r in self.results[1:]
+        )
+        return (
+            f"{table(columns, rows)}\n{note}\n\n- Starting weights: {literal(self.start)}\n{sites}"
+        )
 
     def plot(self) -> "Figure":
-        """Return each variant's top-1 accuracy, with its seeds and interval, beside its cost."""
+        """Return each variant's first metric, with its seeds and interval, beside its cost."""
         figure, (axes,) = new_figure(1, 4, cell=(2.7, 1.2 + 0.4 * len(self.results)), sharey=True)
         for row, result in enumerate(self.results):
-            mean, margin = interval(result.top1)
+            values = self._main(result)
+            mean, margin = interval(values)
             error = 100 * margin if math.isfinite(margin) else None
             axes[0].errorbar(100 * mean, row, xerr=error, fmt="o", color="C0", capsize=4)
-            axes[0].plot(100 * np.array(result.top1), [row] * len(result.top1), "|", color="C1")
+            axes[0].plot(100 * np.array(values), [row] * len(values), "|", color="C1")
             costs = result.parameters / 1e6, 2 * result.multiply_adds / 1e6, result.latency_ms
             for axis, cost in zip(axes[1:], costs, strict=True):
                 axis.barh(row, cost, 0.6, color="C0")
-        titles = "Top-1 %, 95% interval", "Parameters, millions", "MFLOPs", "Latency, ms"
-        for axis, title in zip(axes, titles, strict=True):
+        first = f"{next(iter(self.titles.values()))} %, 95% interval"
+        for axis, title in zip(
+            axes, (first, "Parameters, millions", "MFLOPs", "Latency, ms"), strict=True
+        ):
             axis.set_xlabel(title)
         names: Any = [result.name for result in self.results]
         axes[0].set_yticks(range(len(names)), names, parse_math=False)
@@ -104,6 +119,9 @@ class Report:
 
     def _repr_markdown_(self) -> str:
         return self.table()
+
+    def _main(self, result: Result) -> list[float]:
+        return result.metrics[next(iter(self.titles))]
 
 
 def interval(values: Sequence[float]) -> tuple[float, float]:

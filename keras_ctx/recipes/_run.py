@@ -13,9 +13,10 @@ import numpy as np
 
 from keras_ctx import _files, analysis
 
-FORMAT = 1
+FORMAT = 2
 SETTINGS, CHECKPOINT = "settings.json", "checkpoint.npz"
 RESULTS = MODEL, HISTORY, CURVES = "model.keras", "history.json", "curves.png"
+FILES = SETTINGS, CHECKPOINT, *RESULTS
 
 History = dict[str, list[float]]
 
@@ -58,6 +59,7 @@ def recorded(folder: Path, marker: str, files: Sequence[str]) -> dict[str, Any] 
 
 
 def record(folder: Path, marker: str, content: dict[str, Any]) -> None:
+    """Write a record. One that has a format keeps it."""
     text = json.dumps({"keras_ctx_format": FORMAT, **content}, indent=2)
     _files.write_text(folder / marker, text + "\n")
 

@@ -1,17 +1,19 @@
 """The calls of `model.fit`, and the callback that checkpoints them."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
 import keras
 import numpy as np
 
-from keras_ctx.recipes import _run
+from keras_ctx.recipes import _format1, _run, _statistics
+from keras_ctx.recipes._callbacks import OneRun
 from keras_ctx.recipes._feeds import Feed
 from keras_ctx.recipes._hardware import Choices
-from keras_ctx.recipes._phases import objective, phases
+from keras_ctx.recipes._optimizers import LossScale
+from keras_ctx.recipes._phases import phases
 from keras_ctx.recipes._recipe import Recipe
 from keras_ctx.recipes._run import Checkpoint
 
@@ -21,49 +23,63 @@ def train(
     recipe: Recipe,
     feed: Feed,
     choices: Choices,
-    from_logits: bool,
+    objective: Callable[[], dict[str, Any]],
     keeper: "Keeper",
     callbacks: Sequence[keras.callbacks.Callback],
     verbose: int | str,
 ) -> None:
     """Run what is left of the recipe after the keeper's checkpoint."""
     assign(model.variables, keeper.checkpoint.model)
+    trainer = feed.task.trainer(model)
+    relay = OneRun(callbacks, recipe.epochs, resumes=keeper.checkpoint.epoch > 0)
+    measured = (
+        _statistics.batches_to_measure(feed) if _statistics.lagging(model, feed.steps) else None
+    )
     for phase in phases(recipe):
         start = keeper.checkpoint.epoch
         if start >= phase.end:
             continue
+        relay.is_last_phase = phase.end == recipe.epochs
         with phase.freezing(model):
-            optimizer = phase.optimizer(feed.steps)
+            optimizer = own = phase.optimizer(feed.steps, model)
             if choices.precision == "mixed_float16":
-                optimizer = keras.optimizers.LossScaleOptimizer(optimizer)
-            model.compile(
+                optimizer = LossScale(own)
+            trainer.compile(
                 optimizer,
                 jit_compile=choices.jit_compile,
                 steps_per_execution=choices.steps_per_execution,
-                **objective(from_logits, feed.classes, recipe.label_smoothing),
+                **objective(),
             )
-            optimizer.build(model.trainable_variables)
+            optimizer.build(trainer.trainable_variables)
             if start > phase.start:
-                assign(optimizer.variables, keeper.checkpoint.optimizer)
-            model.fit(
+                # A loss scale's variables come first. Other hardware may have had one, or none.
+                saved = keeper.checkpoint.optimizer
+                kept = optimizer if len(saved) == len(optimizer.variables) else own
+                assign(kept.variables, saved[-len(kept.variables) :])
+            norms = _statistics.lagging(model, feed.steps)
+            first = (
+                [_statistics.Refresher(trainer, norms, measured, choices.jit_compile)]
+                if norms
+                else []
+            )
+            trainer.fit(
                 feed.training(start * feed.steps),
                 validation_data=feed.validation(),
                 initial_epoch=start,
                 epochs=phase.end,
                 steps_per_epoch=feed.steps,
                 shuffle=False,
-                callbacks=[*callbacks, keeper],
+                callbacks=[*first, relay, keeper],
                 verbose=verbose,
             )
         keeper.raise_if_diverged()
-        if model.stop_training:
-            break
+    relay.finish()
     keeper.finish(model)
 
 
 def assign(variables: Sequence[keras.Variable], arrays: Sequence[np.ndarray]) -> None:
     for variable, array in zip(variables, arrays, strict=True):
-        variable.assign(array)
+        variable.assign(_format1.widened(array, variable).astype(variable.dtype))
 
 
 class Keeper(keras.callbacks.Callback):

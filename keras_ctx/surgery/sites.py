@@ -7,14 +7,18 @@ from typing import Any, TypeVar
 
 import keras
 from keras import layers
+from keras.activations import linear
 
-from keras_ctx import _checks, _graph
-from keras_ctx._graph import Call
+from keras_ctx import _checks
+from keras_ctx.layers import Block
+from keras_ctx.surgery import graph
+from keras_ctx.surgery.graph import Call
 
 Key = TypeVar("Key", bound=Hashable)
 
 _PROBE_SIDE = 512  # stands in for an unknown height or width
 _BORDERS = (layers.ZeroPadding2D, layers.Cropping2D)
+_LINEAR = (layers.BatchNormalization, layers.Add, layers.Dropout, layers.Identity, Block)
 _PREDICTING = {"linear", "softmax", "sigmoid", "log_softmax"}
 
 
@@ -55,54 +59,84 @@ def data_format(call: Call, calls: list[Call]) -> str:
         if getattr(call.operation, "data_format", None):
             return str(call.operation.data_format)
         if not call.parents:
-            return _graph.data_format(*(other.operation for other in calls))
+            return graph.data_format(*(other.operation for other in calls))
         call = call.parents[0]
 
 
-def resolution_ends(model: keras.Model, traced: _graph.Trace | None = None) -> list[Call]:
-    """Return the last feature map of each resolution on the main path, in the order they run.
+def resolution_ends(model: keras.Model, traced: graph.Trace | None = None) -> list[Call]:
+    """Return the last feature map of each stay at a resolution, in the order they run.
 
     `traced` is the model's trace, if the caller has it. It serves if the input's size is known.
     """
     if traced is None or any(None in x.shape[1:] for x in model.inputs):
-        traced = _graph.trace(model, lambda s: (s[0], *(n or _PROBE_SIDE for n in s[1:])))
+        traced = graph.trace_at(model, _PROBE_SIDE)
     calls, outputs = traced
-    levels, flow, predictions = _levels(calls), _flow(calls, outputs), _predictions(outputs)
-    by_level = collections.defaultdict(list)
-    for call, level in levels.items():
+    flow, predictions = _flow(calls, outputs), _predictions(outputs)
+    times_called, stays = graph.times_called(model), collections.defaultdict(list)
+    for call, stay in _stays(calls).items():
         passes_through = isinstance(call.operation, (*_BORDERS, layers.InputLayer))
-        if not passes_through and not _graph.has_graph(call.operation):
-            by_level[level].append(call)
+        if not passes_through and not graph.has_graph(call.operation):
+            stays[stay].append(call)
 
     ends: list[Call] = []
-    for maps in by_level.values():
+    for (_, enlargements), maps in stays.items():
         # A residual branch carries half the flow of the path that it leaves, so it drops out.
         strongest = max(flow[call] for call in maps)
-        main = {call for call in maps if flow[call] > 0.501 * strongest}
-        main = main - predictions or (main if len(by_level) == 1 else set())
-        ends += main.difference(_graph.walk_back(p for call in main for p in call.parents))
+        main = {c for c in maps if flow[c] > 0.501 * strongest and times_called[c.place] == 1}
+        main = main - predictions or (main if len(stays) == 1 else set())
+        if enlargements and not any(_has_kernel(c.operation) for c in set(maps) - predictions):
+            continue  # it is only a larger view of the stay before
+        for end in main.difference(graph.walk_back(p for call in main for p in call.parents)):
+            narrow = _before_expansion(end)
+            ends.append(narrow if narrow and times_called[narrow.place] == 1 else end)
     return list({call.place: call for call in calls if call in ends}.values())
+
+
+def _before_expansion(call: Call) -> Call | None:
+    """Return the output of an inverted residual block, if `call` only widens that."""
+
+    def growth(call: Call) -> float:
+        """Return the factor by which a 1x1 convolution changes the channels."""
+        shape: Any = getattr(getattr(call.operation, "kernel", None), "shape", ())
+        is_pointwise = isinstance(call.operation, layers.Conv2D) and tuple(shape[:2]) == (1, 1)
+        return shape[3] / shape[2] if is_pointwise and max(call.operation.strides) == 1 else 1
+
+    reached = graph.walk_back([call], lambda c: not _has_kernel(c.operation))
+    kernels = [c for c in reached if _has_kernel(c.operation) and not graph.has_graph(c.operation)]
+    if len(kernels) != 1 or growth(kernels[0]) <= 1:
+        return None
+    narrow = kernels[0].parents[0]
+    while isinstance(narrow.operation, layers.InputLayer) and narrow.parents:
+        narrow = narrow.parents[0]
+    sources = graph.walk_back([narrow], lambda c: isinstance(c.operation, _LINEAR))
+    is_projected = any(growth(c) < 1 and c.operation.activation is linear for c in sources)
+    return narrow if is_projected else None
 
 
 def _refuse_hidden(calls: list[Call], name: str) -> None:
     for call in calls:
         holder = call.operation
-        is_opaque = isinstance(holder, keras.Layer) and not _graph.has_graph(holder)
-        if is_opaque and any(part.name == name for part in _graph.all_layers(holder)):
+        is_opaque = isinstance(holder, keras.Layer) and not graph.has_graph(holder)
+        if is_opaque and any(part.name == name for part in graph.all_layers(holder)):
             raise ValueError(
                 f"The layer {name!r} is inside {call.path!r}, a subclassed {type(holder).__name__} "
                 "whose graph cannot be read."
             )
 
 
-def _levels(calls: list[Call]) -> dict[Call, int]:
-    """Return how many times each feature map has been halved. Borders do not count."""
+def _stays(calls: list[Call]) -> dict[Call, tuple[int, int]]:
+    """Return each feature map's halvings on balance, and how often it was enlarged on the way.
+
+    The second tells a U-Net's two halves apart. Borders do not count.
+    """
     sizes: dict[Call, Any] = {}
     halvings: dict[Call, int] = {}
+    enlargements: dict[Call, int] = collections.Counter()
     learned: set[Call] = set()
     for call in calls:
         if _has_kernel(call.operation) or not learned.isdisjoint(call.parents):
             learned.add(call)
+        enlargements[call] = max((enlargements[p] for p in call.parents), default=0)
         if len(call.shape) != 4 or "float" not in call.output.dtype:
             continue
         last = data_format(call, calls) == "channels_last"
@@ -115,7 +149,8 @@ def _levels(calls: list[Call]) -> dict[Call, int]:
             halvings[call] = 0
             continue
         halvings[call] = halvings[parent] + _halves(call.operation, sizes[parent] / sizes[call])
-    return {call: level for call, level in halvings.items() if call in learned}
+        enlargements[call] += halvings[call] < halvings[parent]
+    return {c: (level, enlargements[c]) for c, level in halvings.items() if c in learned}
 
 
 def _halves(operation: keras.Operation, area_ratio: float) -> int:
@@ -152,7 +187,7 @@ def _predictions(outputs: list[Call]) -> set[Call]:
             activation = getattr(getattr(operation, "activation", None), "__name__", "linear")
             if activation not in _PREDICTING or "relu" in type(operation).__name__.lower():
                 verdicts[call] = False
-            elif getattr(operation, "weights", None) and not _graph.has_graph(operation):
+            elif getattr(operation, "weights", None) and not graph.has_graph(operation):
                 verdicts[call] = hasattr(operation, "filters")
             else:
                 verdicts[call] = bool(call.parents) and all(list(map(predicts, call.parents)))

@@ -13,8 +13,8 @@ from typing import Any
 import numpy as np
 from keras import ops
 
-from keras_ctx.layers import _runtime
-from keras_ctx.layers._tensors import Tensor, append_ones, constant, swap
+from keras_ctx import _backend
+from keras_ctx._ops.tensors import Tensor, append_ones, constant, swap
 
 _NODE_SPACING = 0.4
 _MARGIN = 1.5  # between the outermost mean and the outermost node
@@ -28,7 +28,7 @@ def attention(means: Tensor) -> Tensor:
 
 def pass_messages(means: Tensor, values: Tensor, nodes: int) -> Tensor:
     """Return sum_j attention[i, j] * values[..., j] for each channel i."""
-    if values.shape[-1] <= 3 * nodes or _runtime.drops_untaken_branches():
+    if values.shape[-1] <= 3 * nodes or _backend.drops_untaken_branches():
         kernel = ops.exp(-ops.square(swap(means) - means))
         return ops.matmul(values, kernel) / ops.sum(kernel, axis=1, keepdims=True)
 

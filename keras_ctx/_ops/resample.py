@@ -8,10 +8,12 @@ import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
+import keras
 import numpy as np
 from keras import ops
 
-from keras_ctx.layers._tensors import Size, Tensor, constant, is_static, mix
+from keras_ctx._backend import on_accelerator
+from keras_ctx._ops.tensors import Size, Tensor, constant, is_static, mix
 
 Matrix = Callable[[Size, int], Tensor]
 """Takes the map's side and the grid's, and gives each pixel's weight in each cell: (grid, side)."""
@@ -45,7 +47,10 @@ def bilinear(size: Size, cells: Size) -> Tensor:
 def to_grid(x: Tensor, grid: tuple[int, int]) -> Tensor:
     """Pool (batch, H, W, C) to (batch, cells, C)."""
     _, height, width, channels = ops.shape(x)
-    if is_static(height) and is_static(width) and height % grid[0] == width % grid[1] == 0:
+    divides = is_static(height) and is_static(width) and height % grid[0] == width % grid[1] == 0
+    # On a CPU the stock kernel sums in the map's own type, and float16 would overflow.
+    overflows = keras.backend.standardize_dtype(x.dtype) == "float16" and not on_accelerator()
+    if divides and not overflows:
         window, (height, width) = (height // grid[0], width // grid[1]), grid
         if window != (1, 1):  # equal bins suit the stock kernel, which is faster
             x = ops.average_pool(x, window, window, data_format="channels_last")

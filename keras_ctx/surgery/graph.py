@@ -1,15 +1,22 @@
-"""Reading the graph of a Functional or Sequential model, nested models included.
-
-This is the one module that touches Keras's private graph attributes.
-"""
+"""Reading the graph of a Functional or Sequential model, nested models included."""
 
 import collections
+import contextlib
 import dataclasses
 import functools
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, NamedTuple
 
 import keras
+
+from keras_ctx._keras_private import (
+    all_layers,
+    function_of,
+    inputs_of,
+    nodes_of,
+    outputs_of,
+    source_of,
+)
 
 Place = tuple[int, int]
 """An operation within one model, as the `id` of each. Both can be shared elsewhere."""
@@ -24,6 +31,7 @@ class Call:
     path: str  # the names of the nested models around it, then its own, joined by "/"
     parents: list["Call"] = dataclasses.field(repr=False)
     output: Any
+    arguments: tuple[tuple[Any, ...], dict[str, Any]] = dataclasses.field(repr=False)
 
     @property
     def shape(self) -> tuple[Any, ...]:
@@ -39,10 +47,18 @@ class Trace(NamedTuple):
 
 def has_graph(layer: keras.Operation) -> bool:
     """Whether `layer` is a built model that does nothing but run its layers' graph."""
-    if not isinstance(layer, keras.Model) or not isinstance(_function(layer), keras.Function):
+    if not isinstance(layer, keras.Model) or not isinstance(function_of(layer), keras.Function):
         return False
     methods = type(layer).call, type(layer).train_step
     return all(method.__module__.startswith("keras.") for method in methods)
+
+
+def is_stock(operation: keras.Operation) -> bool:
+    """Whether Keras or this package wrote what `operation` computes, so that its kind is known."""
+    if "call" in vars(operation) or isinstance(operation, keras.layers.Lambda):
+        return False
+    methods = (getattr(type(operation), name, None) for name in ("call", "transform"))
+    return all(m.__module__.startswith(("keras.", "keras_ctx.")) for m in filter(None, methods))
 
 
 def require_graph(model: Any) -> None:
@@ -59,42 +75,17 @@ def require_graph(model: Any) -> None:
         )
 
 
-def inputs_of(model: keras.Model) -> Any:
-    """Return the model's symbolic inputs, in the structure that it takes them."""
-    return _function(model)._inputs_struct
-
-
-def outputs_of(model: keras.Model) -> Any:
-    return _function(model)._outputs_struct
-
-
-def source_of(tensor: keras.KerasTensor) -> keras.Operation:
-    return tensor._keras_history.operation
-
-
 def source_inputs(tensor: keras.KerasTensor) -> Any:
     """Return the `keras.Input`, or the list of them, that `tensor` is computed from."""
     inputs = keras.utils.get_source_inputs(tensor)
     return inputs[0] if len(inputs) == 1 else inputs
 
 
-def detach(operation: keras.Operation) -> keras.Operation:
-    """Make `operation` forget its calls, so that `.output` will be that of its next one."""
-    operation._inbound_nodes.clear()
-    operation._outbound_nodes.clear()
-    return operation
-
-
-def all_layers(layer: keras.Layer) -> list[keras.Layer]:
-    """Return `layer` and every layer inside it, at any depth."""
-    return list(layer._flatten_layers())
-
-
 def parts_of(layer: keras.Layer) -> list[keras.Operation]:
     """Return the layers and operations directly inside `layer`."""
     if has_graph(layer):
-        return list(_function(layer).operations)
-    return list(layer._flatten_layers(include_self=False, recursive=False))
+        return list(function_of(layer).operations)
+    return all_layers(layer, recursive=False)[1:]
 
 
 def data_format(*layers: keras.Operation) -> str:
@@ -107,21 +98,25 @@ def data_format(*layers: keras.Operation) -> str:
 def times_called(model: keras.Model) -> collections.Counter[Place]:
     """Count the calls of each operation within the graph of the model that holds it."""
     holders = filter(has_graph, all_layers(model))
-    return collections.Counter((id(m), id(node.operation)) for m in holders for node in _nodes(m))
+    return collections.Counter((id(m), id(node.operation)) for m in holders for node in nodes_of(m))
 
 
-def replay(model: keras.Model, inputs: Any, call: Callable[..., Any]) -> Any:
+def replay(
+    model: keras.Model, inputs: Any, call: Callable[..., Any], values: dict[int, Any] | None = None
+) -> Any:
     """Run one level of the graph, through `call(operation, *args, **kwargs)`.
 
-    Input layers are called too, with the value that they stand for.
+    Input layers are called too, with the value that they stand for. `values` receives what takes
+    the place of each symbolic tensor, by its `id`.
     """
-    values = {
+    values = {} if values is None else values
+    values |= {
         id(symbol): call(source_of(symbol), value)
         for symbol, value in zip(
             keras.tree.flatten(inputs_of(model)), keras.tree.flatten(inputs), strict=True
         )
     }
-    for node in _nodes(model):
+    for node in nodes_of(model):
         args, kwargs = node.arguments.fill_in(values)
         outputs = keras.tree.flatten(call(node.operation, *args, **kwargs))
         values.update(zip(map(id, node.outputs), outputs, strict=True))
@@ -155,7 +150,8 @@ def trace(model: keras.Model, input_shapes: Callable[[Any], Any] = tuple) -> Tra
         output = keras.tree.map_structure(
             lambda t: t if t is None else keras.KerasTensor(t.shape, t.dtype), output
         )
-        calls.append(Call(operation, (id(holder), id(operation)), path, makers_of(sources), output))
+        place = id(holder), id(operation)
+        calls.append(Call(operation, place, path, makers_of(sources), output, (args, kwargs)))
         makers.update({id(t): calls[-1] for t in keras.tree.flatten(output) if t is not None})
         return output
 
@@ -183,11 +179,54 @@ def has_weights(call: Call) -> bool:
     return bool(getattr(call.operation, "weights", None))
 
 
-def _function(model: keras.Model) -> Any:
-    return model._functional if isinstance(model, keras.Sequential) else model
+def trace_at(model: keras.Model, side: int) -> Trace:
+    """Return the model's calls, with `side` for each unknown size but the batch's."""
+    return trace(model, lambda shape: (shape[0], *(size or side for size in shape[1:])))
 
 
-def _nodes(model: keras.Model) -> Iterator[Any]:
-    by_depth = _function(model)._nodes_by_depth
-    for depth in sorted(by_depth, reverse=True):
-        yield from (node for node in by_depth[depth] if not node.is_input)
+def expand(layer: keras.Layer, *args: Any, **kwargs: Any) -> keras.Model | None:
+    """Return the graph of a built layer's `call` on symbolic arguments, over the same sublayers.
+
+    It is None if `call` uses more than layers and `keras.ops`.
+    """
+    inputs = []
+
+    def fresh(value: Any) -> Any:
+        if not isinstance(value, keras.KerasTensor):
+            return value
+        inputs.append(keras.Input(batch_shape=value.shape, dtype=value.dtype))
+        return inputs[-1]
+
+    args, kwargs = keras.tree.map_structure(fresh, (args, kwargs))
+    try:
+        with untouched(layer):
+            outputs = layer.call(*args, **kwargs)
+        return keras.Model(inputs, keras.layers.Identity(autocast=False)(outputs))
+    except Exception:  # each backend refuses a symbolic tensor in its own way
+        return None
+
+
+@contextlib.contextmanager
+def untouched(layer: keras.Layer) -> Iterator[None]:
+    """Discard what calls of a built layer do to its variables, seeds and attributes."""
+    saved = [(vars(part), dict(vars(part))) for part in all_layers(layer)]
+    try:
+        with keras.StatelessScope():
+            yield
+    finally:
+        for attributes, before in saved:
+            attributes.clear()
+            attributes.update(before)
+
+
+@contextlib.contextmanager
+def replaced(operation: keras.Operation, name: str, value: Any) -> Iterator[None]:
+    """Give one operation another attribute or method for a while."""
+    attributes = vars(operation)
+    own = {name: attributes[name]} if name in attributes else {}
+    attributes[name] = value
+    try:
+        yield
+    finally:
+        del attributes[name]
+        attributes.update(own)

@@ -17,8 +17,8 @@ import keras
 import numpy as np
 from keras import ops
 
-from keras_ctx.layers import _runtime
-from keras_ctx.layers._tensors import Tensor, constant, is_static, mix
+from keras_ctx import _backend
+from keras_ctx._ops.tensors import Tensor, constant, is_static, mix
 
 # Finite evaluation points, chosen to keep float32 rounding low.
 _POINTS = (0.0, 1.0, -1.0, 0.5, -2.0)
@@ -53,7 +53,7 @@ def choose_tiles(x: Tensor, filters: int, rates: Sequence[int], training: bool) 
     batch, height, width, channels = x.shape
     if not is_static(batch) and training:
         batch = _ASSUMED_TRAINING_BATCH
-    if not all(map(is_static, (batch, height, width))) or _runtime.on_accelerator():
+    if not all(map(is_static, (batch, height, width))) or _backend.on_accelerator():
         return None
     channels = 2 * channels * filters / (channels + filters)
     row = 1 + (_ROW_TRANSFORM_CHANNELS + height + width) / channels

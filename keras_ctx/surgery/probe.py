@@ -3,15 +3,16 @@
 import collections
 import contextlib
 import functools
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any
 
 import keras
 import numpy as np
 from keras import ops
 
-from keras_ctx import _checks, _graph, _sites
-from keras_ctx.layers._tensors import Tensor
+from keras_ctx import _backend, _checks
+from keras_ctx._ops.tensors import Tensor
+from keras_ctx.surgery import graph, sites
 
 Tap = Callable[..., Any]
 """Called as `tap(operation, call, *args, **kwargs)` in place of each `call(*args, **kwargs)`."""
@@ -29,14 +30,17 @@ def operations(model: keras.Model) -> dict[keras.Operation, str]:
 def find(model: keras.Model, name: str) -> keras.Operation:
     """Return the operation by the name that `operations` gives it, or as a site is named."""
     paths = _paths(model)
-    return _sites.lookup(paths.items(), f"/{name}" if name in paths.values() else name)
+    return sites.lookup(paths.items(), f"/{name}" if name in paths.values() else name)
 
 
 def run(model: keras.Model, inputs: Any, tap: Tap) -> Any:
     """Call `model` in inference mode, with `tap` around every layer inside it."""
     with contextlib.ExitStack() as stack:
         for operation in _paths(model):
-            stack.enter_context(_tapped(operation, tap))
+            call = functools.partial(tap, operation, operation.call)
+            stack.enter_context(
+                graph.replaced(operation, "call", functools.wraps(operation.call)(call))
+            )
         return model(inputs, training=False)
 
 
@@ -50,12 +54,7 @@ def shapes(model: keras.Model, inputs: Any) -> list[tuple[keras.Operation, Any, 
         calls.append((operation, *(tuple(getattr(tensor, "shape", ())) for tensor in pair)))
         return output
 
-    if keras.backend.backend() == "jax":
-        import jax
-
-        jax.eval_shape(lambda x: run(model, x, tap), inputs)
-    else:
-        run(model, inputs, tap)
+    _backend.run_for_shapes(lambda x: run(model, x, tap), inputs)
     return calls
 
 
@@ -116,7 +115,7 @@ def _paths(model: keras.Model) -> dict[keras.Operation, str]:
     paths: dict[keras.Operation, str] = {}
 
     def collect(holder: keras.Layer, prefix: str) -> None:
-        for part in _graph.parts_of(holder):
+        for part in graph.parts_of(holder):
             if part not in paths and not isinstance(part, keras.layers.InputLayer):
                 paths[part] = prefix + part.name
                 if isinstance(part, keras.Layer):
@@ -124,16 +123,3 @@ def _paths(model: keras.Model) -> dict[keras.Operation, str]:
 
     collect(model, "")
     return paths
-
-
-@contextlib.contextmanager
-def _tapped(operation: keras.Operation, tap: Tap) -> Iterator[None]:
-    attributes = vars(operation)
-    own, call = attributes.get("call"), operation.call
-    attributes["call"] = functools.wraps(call)(functools.partial(tap, operation, call))
-    try:
-        yield
-    finally:
-        del attributes["call"]
-        if own is not None:
-            attributes["call"] = own

@@ -7,12 +7,17 @@ and the step alone, so a resumed run sees the batches that an uninterrupted one 
 import dataclasses
 import functools
 import math
+from collections.abc import Callable, Iterable
+from typing import Any
 
 import numpy as np
 
 from keras_ctx import _checks
-from keras_ctx.data._dataset import Split
 from keras_ctx.data._images import Box, centre, cut
+from keras_ctx.data.dataset import Split
+from keras_ctx.tasks import Classification, Frame, Task
+
+_PLAIN = Classification([])
 
 
 @dataclasses.dataclass(frozen=True)
@@ -44,8 +49,16 @@ def plain_batch(
     split: Split, indices: np.ndarray, size: tuple[int, int], crop: float = 1.0
 ) -> np.ndarray:
     """Return the centres of some images, as float32 (N, H, W, C) in 0-255."""
-    images = map(split.image, indices)
-    return np.stack([cut(x, centre(x.shape, size, crop), size) for x in images], dtype="float32")
+    return framed(map(split.image, indices), size, crop)[0]
+
+
+def framed(
+    images: Iterable[np.ndarray], size: tuple[int, int], crop: float = 1.0, task: Task = _PLAIN
+) -> tuple[np.ndarray, list[Frame]]:
+    """Return images as a model of `task` sees them outside training, and how they were cut."""
+    return _cut_all(
+        images, size, lambda _, shape: task.box(shape, size, crop) or centre(shape, size, crop)
+    )
 
 
 def training_batch(
@@ -56,38 +69,48 @@ def training_batch(
     seed: int,
     step: int,
     share: slice = slice(None),
+    task: Task = _PLAIN,
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Return the images and labels of one step, or one process's `share` of them.
+    """Return the images and targets of one step, or one process's `share` of them.
 
     Each epoch is a new shuffle, and leaves out the images that would not fill a batch.
     """
     epoch, position = divmod(step, len(split) // batch_size)
     indices = _shuffle(len(split), seed, epoch)[position * batch_size :][:batch_size][share]
     draws = np.random.default_rng([seed, 1, step]).random((batch_size, 25))[share]
-    if augmentation.min_area is None:
-        images = plain_batch(split, indices, size)
+    sources, least = map(split.image, indices), augmentation.min_area
+    if least is None:
+        images, frames = framed(sources, size, task=task)
     else:
-        whole = zip(map(split.image, indices), draws[:, 3:], strict=True)
-        crops = [
-            cut(x, _random_box(x.shape, size, augmentation.min_area, d), size) for x, d in whole
-        ]
-        images = np.stack(crops, dtype="float32")
-    if shift := augmentation.shift:
-        margins = ((0, 0), (shift, shift), (shift, shift), (0, 0))
-        padded = (
-            np.pad(images, margins, "reflect")
-            if augmentation.fill == "reflect"
-            else np.pad(images, margins)
+        images, frames = _cut_all(
+            sources, size, lambda i, shape: _random_box(shape, size, least, draws[i, 3:])
         )
-        for image, source, (top, left) in zip(
-            images, padded, (draws[:, :2] * (2 * shift + 1)).astype(int), strict=True
-        ):
+    shift = augmentation.shift
+    corners = (draws[:, :2] * (2 * shift + 1)).astype(int)
+    if shift:
+        margins = ((0, 0), (shift, shift), (shift, shift), (0, 0))
+        reflects = augmentation.fill == "reflect"
+        padded = np.pad(images, margins, "reflect") if reflects else np.pad(images, margins)
+        for image, source, (top, left) in zip(images, padded, corners, strict=True):
             image[:] = source[top : top + size[0], left : left + size[1]]
+    flipped = np.zeros(len(images), bool)
     if augmentation.flip:
         parity = _shuffle(len(split), seed, -1)[indices] + epoch
         flipped = parity % 2 == 1 if augmentation.flip == "alternate" else draws[:, 2] < 0.5
         images[flipped] = images[flipped, :, ::-1]
-    return images, split.labels[indices].astype("int32")
+    moves = zip(frames, (shift - corners).tolist(), flipped.tolist(), strict=True)
+    frames = [Frame(frame.shape, frame.box, tuple(move), flip) for frame, move, flip in moves]
+    return images, task.targets(split.labels[indices], frames, size)
+
+
+def _cut_all(
+    images: Iterable[np.ndarray], size: tuple[int, int], box: Callable[[int, Any], Box]
+) -> tuple[np.ndarray, list[Frame]]:
+    parts, frames = [], []
+    for index, image in enumerate(images):
+        frames.append(Frame(image.shape[:2], box(index, image.shape[:2])))
+        parts.append(cut(image, frames[-1].box, size))
+    return np.stack(parts, dtype="float32"), frames
 
 
 @functools.lru_cache(maxsize=4)

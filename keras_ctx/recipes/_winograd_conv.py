@@ -1,4 +1,4 @@
-"""A convolution that trains in Winograd's form, for the backbones and the copy that `fit` trains.
+"""A convolution that trains in Winograd's form, for the copy that `fit` trains.
 
 Inference keeps the backend's own operation, which runtimes and converters know how to fuse.
 """
@@ -6,8 +6,8 @@ Inference keeps the backend's own operation, which runtimes and converters know 
 import keras
 from keras import ops
 
-from keras_ctx.layers import _winograd
-from keras_ctx.layers._tensors import Tensor
+from keras_ctx._ops import winograd
+from keras_ctx._ops.tensors import Tensor
 
 
 @keras.saving.register_keras_serializable(package="keras_ctx")
@@ -17,10 +17,10 @@ class Conv2D(keras.layers.Conv2D):
     def call(self, inputs: Tensor, training: bool | None = None) -> Tensor:
         rate = self.dilation_rate[0]
         is_candidate = training and self._is_usual()
-        tiles = is_candidate and _winograd.choose_tiles(inputs, self.filters, [rate], training=True)
+        tiles = is_candidate and winograd.choose_tiles(inputs, self.filters, [rate], training=True)
         if not tiles:
             return super().call(inputs)
-        outputs = _winograd.convolve(inputs, ops.convert_to_tensor(self.kernel), rate, tiles[0])
+        outputs = winograd.convolve(inputs, ops.convert_to_tensor(self.kernel), rate, tiles[0])
         return self.activation(ops.add(outputs, self.bias) if self.use_bias else outputs)
 
     def _is_usual(self) -> bool:

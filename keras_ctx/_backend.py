@@ -1,0 +1,150 @@
+"""Every fact or call that differs between backends or devices, and that `keras.ops` lacks."""
+
+import functools
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import keras
+
+SMALLEST_BATCH = 2
+"""For the package's own trial calls: on one image, oneDNN can convolve 100 times more slowly."""
+
+
+@functools.cache
+def on_accelerator() -> bool:
+    """Whether the backend computes on a GPU or TPU."""
+    if keras.backend.backend() == "torch":
+        import torch
+
+        return bool(torch.cuda.is_available() or torch.backends.mps.is_available())
+    return not all(name.startswith("cpu") for name in keras.distribution.list_devices())
+
+
+def gpu_generation() -> int:
+    """Return NVIDIA's major compute capability, 8 for a TPU, and 0 for anything else."""
+    if keras.backend.backend() == "jax":
+        import jax
+
+        device = jax.local_devices()[0]
+        capability = str(getattr(device, "compute_capability", "")).split(".")[0]
+        return 8 if device.platform == "tpu" else int(capability) if capability.isdigit() else 0
+    if keras.backend.backend() == "torch":
+        import torch
+
+        return int(torch.cuda.get_device_capability()[0]) if torch.cuda.is_available() else 0
+    import tensorflow as tf
+
+    details = map(tf.config.experimental.get_device_details, tf.config.list_physical_devices("GPU"))
+    return min((int(gpu.get("compute_capability", (0,))[0]) for gpu in details), default=0)
+
+
+def cpu_is_faster_in_bfloat16() -> bool:
+    cpu = Path("/proc/cpuinfo")
+    return keras.backend.backend() != "jax" and cpu.exists() and "avx512_bf16" in cpu.read_text()
+
+
+def default_distribution(model: keras.Model) -> Any:
+    """Return the distribution in force, or else one over every accelerator, or None for one."""
+    if keras.backend.backend() == "tensorflow":
+        import tensorflow as tf
+
+        for strategy in (tf.distribute.get_strategy(), model.distribute_strategy):
+            if strategy.num_replicas_in_sync > 1:
+                return strategy
+        names = tensorflow_gpus()
+        return tf.distribute.MirroredStrategy(names) if len(names) > 1 else None
+    if keras.backend.backend() == "jax":
+        import jax
+
+        several = jax.process_count() > 1 or (on_accelerator() and jax.device_count() > 1)
+        in_force = keras.distribution.distribution()
+        return in_force or (keras.distribution.DataParallel() if several else None)
+    return None
+
+
+def tensorflow_gpus() -> list[str]:
+    import tensorflow as tf
+
+    return [device.name for device in tf.config.list_logical_devices("GPU")]
+
+
+def sum_over_replicas(value: Any) -> Any:
+    """Sum over a TensorFlow strategy's replicas. Elsewhere a value already covers every device."""
+    if keras.backend.backend() != "tensorflow":
+        return value
+    import tensorflow as tf
+
+    return tf.distribute.get_replica_context().all_reduce("SUM", value)
+
+
+def drops_untaken_branches() -> bool:
+    """Whether a tracer is recording that keeps only the side of `ops.cond` that it runs."""
+    if keras.backend.backend() != "torch":
+        return False
+    import torch
+
+    return bool(torch.jit.is_tracing() or torch.compiler.is_exporting())
+
+
+def predict_once(model: keras.Model, inputs: Any) -> list[Any]:
+    """Return each output as an array. TensorFlow runs eagerly, which costs less than a trace."""
+    is_eager = keras.backend.backend() == "tensorflow"
+    outputs = model(inputs, training=False) if is_eager else model.predict_on_batch(inputs)
+    return list(map(keras.ops.convert_to_numpy, keras.tree.flatten(outputs)))
+
+
+def run_for_shapes(function: Callable[[Any], Any], inputs: Any) -> None:
+    """Call `function` in the cheapest way that gives its tensors their shapes."""
+    if keras.backend.backend() == "jax":
+        import jax
+
+        jax.eval_shape(function, inputs)
+    else:
+        function(inputs)
+
+
+def gradient(function: Callable[[Any], tuple[Any, Any]], x: Any) -> tuple[Any, Any]:
+    """Return the gradient of a function's first result, and its second result."""
+    if keras.backend.backend() == "jax":
+        import jax
+
+        result, extra = jax.grad(function, has_aux=True)(x)
+        return result, extra
+    if keras.backend.backend() == "torch":
+        import torch
+
+        with torch.enable_grad():
+            value, extra = function(x.requires_grad_())
+            return torch.autograd.grad(value, x)[0], extra.detach()
+    import tensorflow as tf
+
+    with tf.GradientTape(watch_accessed_variables=False) as tape:
+        tape.watch(x)
+        value, extra = function(x)
+    return tape.gradient(value, x), extra
+
+
+def _tensorflow_norm(x: Any, weights: list[Any], epsilon: float, learns: bool) -> Any:
+    import tensorflow as tf
+
+    given = weights[:2] if learns else weights
+    return tf.compat.v1.nn.fused_batch_norm(x, *given, epsilon=epsilon, is_training=learns)
+
+
+def _torch_norm(x: Any, weights: list[Any], epsilon: float, learns: bool) -> Any:
+    import torch
+
+    gamma, beta, mean, variance = weights
+    if learns:  # at a momentum of one, the kernel writes the batch's statistics into these
+        mean, variance = torch.zeros_like(mean), torch.zeros_like(variance)
+    y = torch.batch_norm(
+        x.permute(0, 3, 1, 2), gamma, beta, mean, variance, learns, 1.0, epsilon, True
+    )
+    return y.permute(0, 2, 3, 1), mean, variance.nan_to_num(0.0)  # one value has no variance
+
+
+fused_batch_norm = {"tensorflow": _tensorflow_norm, "torch": _torch_norm}.get(
+    keras.backend.backend()
+)
+"""Gives (batch, H, W, C) normalised, with its mean and unbiased variance. JAX has none."""

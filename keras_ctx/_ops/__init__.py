@@ -1,0 +1,1 @@
+"""Tensor functions with no weights, which the layers and the analyses share."""

@@ -1,0 +1,71 @@
+"""The optimizer that fine-tunes."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import keras
+from keras import ops
+
+from keras_ctx._ops.tensors import Tensor
+
+_BLOCK_BOOST, _NEW_KERNEL_BOOST = 4, 30  # with the body, and with the head alone
+_OPEN, _OPENING_SPEED = 0.3, 2.0
+
+
+@keras.saving.register_keras_serializable(package="keras_ctx")
+class RelativeAdam(keras.optimizers.Adam):
+    """Adam for a trained network, whose rate is a fraction of each kernel's root mean square.
+
+    Behind frozen batch norm only the relative step matters, and published kernels differ widely
+    in scale. Blocks are new, so they learn faster than the rest.
+
+    Behind a shut gate a block's kernels get no gradient, and the gate of a random block gets only
+    noise. So while the head trains, each gate is opened part of the way, whatever its gradient.
+
+    Args:
+        head_only: Whether only the head and the blocks train. The head's rate is then absolute.
+        in_blocks: The places of the blocks' variables among those that are trained.
+        gates: Those of their gates.
+    """
+
+    def __init__(
+        self,
+        *args: Any,
+        head_only: bool = False,
+        in_blocks: Sequence[int] = (),
+        gates: Sequence[int] = (),
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(*args, **kwargs)
+        self.head_only, self.in_blocks, self.gates = (
+            head_only,
+            frozenset(in_blocks),
+            frozenset(gates),
+        )
+
+    def update_step(self, gradient: Tensor, variable: Any, learning_rate: Tensor) -> None:
+        rate, index = ops.cast(learning_rate, variable.dtype), self._get_variable_index(variable)
+        is_in_block = index in self.in_blocks
+        if not self.head_only:
+            rate = rate * _size(variable) * (_BLOCK_BOOST if is_in_block else 1)
+        elif is_in_block and len(variable.shape) > 1:
+            rate = rate * _size(variable) * _NEW_KERNEL_BOOST
+        elif index in self.gates:
+            is_opening = ops.logical_and(ops.greater_equal(variable, 0), ops.less(variable, _OPEN))
+            self.assign_add(variable, ops.where(is_opening, _OPENING_SPEED * rate, 0.0))
+            rate = ops.where(is_opening, 0.0, rate)
+        super().update_step(gradient, variable, rate)
+
+    def get_config(self) -> dict[str, Any]:
+        return super().get_config() | {
+            "head_only": self.head_only,
+            "in_blocks": sorted(self.in_blocks),
+            "gates": sorted(self.gates),
+        }
+
+
+def _size(variable: Any) -> Tensor:
+    """The kernels of timm's ResNet-18 are near 0.2. Biases and gates count as that size."""
+    if len(variable.shape) < 2:
+        return 0.2
+    return ops.maximum(ops.sqrt(ops.mean(ops.square(variable))), 0.01)

@@ -1,0 +1,192 @@
+"""What `data` and `recipes` ask of a task. They name none, so a new one is one subclass."""
+
+import dataclasses
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, ClassVar, NamedTuple, Self, TypeAlias
+
+import keras
+import numpy as np
+
+from keras_ctx import _checks
+from keras_ctx.surgery import ends
+from keras_ctx.surgery.card import Card
+from keras_ctx.tasks._evaluation import Evaluation
+
+Box: TypeAlias = tuple[float, float, float, float]  # left, top, right, bottom
+Size: TypeAlias = tuple[int, int]
+
+TASKS: dict[str, type["Task"]] = {}
+"""Each task by its name, which is that of its class in lower case."""
+
+
+class Frame(NamedTuple):
+    """How an image of a batch was made: `box` of the source, resized, shifted and then flipped."""
+
+    shape: Size
+    box: Box
+    shift: tuple[int, int] = (0, 0)
+    flipped: bool = False
+
+
+class Judged(NamedTuple):
+    """A batch of a model's outputs, with the labels and the frames of its images."""
+
+    outputs: Any
+    labels: Any
+    frames: Sequence[Frame]
+
+
+@dataclasses.dataclass(frozen=True)
+class Task:
+    """A kind of label, and all that follows from it.
+
+    Attributes:
+        class_names: One for each class, in the order of their numbers.
+        outputs: What the model gives, such as `"logits"` or `"softmax"`. `for_model` sets it.
+    """
+
+    class_names: list[str] = dataclasses.field(repr=False)
+    outputs: str | None = None
+
+    name: ClassVar[str]
+    titles: ClassVar[dict[str, str]]
+    """The heading of each metric. The first is the one that models are compared by."""
+    takes: ClassVar[tuple[str, ...]] = ("logits", "softmax", "log_softmax")
+    """The outputs that it can train and read."""
+
+    def __init_subclass__(cls) -> None:
+        cls.name = cls.__name__.lower()
+        TASKS[cls.name] = cls
+
+    # Labels
+
+    def counts(self, labels: Any) -> np.ndarray:
+        """Return how many examples each class has."""
+        raise NotImplementedError
+
+    def strata(self, labels: Any) -> np.ndarray:
+        """Return a number for each image. A hold-out takes the same share of each number."""
+        return np.zeros(len(labels), int)
+
+    def renumbered(self, labels: Any, numbers: np.ndarray, classes: int) -> Any:
+        """Return the labels with class i as class `numbers[i]`, of `classes`."""
+        raise NotImplementedError
+
+    def box(self, shape: Size, size: Size, crop: float) -> Box | None:
+        """Return the part of an image that the model sees, or None for its centre."""
+        return None
+
+    def targets(self, labels: Any, frames: Sequence[Frame], size: Size) -> np.ndarray:
+        """Return what the loss takes for a batch. Every batch of a size has the same shape."""
+        raise NotImplementedError
+
+    # Models
+
+    @classmethod
+    def class_count(cls, shapes: Any, is_channels_first: bool) -> int:
+        """Return how many classes a model with outputs of these shapes has."""
+        if not isinstance(shapes, tuple) or len(shapes) != 1:
+            raise ValueError(
+                f"Expected one row of scores for each image. Received shapes {shapes}."
+            )
+        return int(shapes[0])
+
+    def for_model(
+        self, model: keras.Model, sample: np.ndarray, shapes: Any, outputs: str | None = None
+    ) -> Self:
+        """Return the task as `model` does it, having checked that it can.
+
+        Args:
+            sample: A batch of the model's inputs.
+            shapes: Those of the model's outputs for it, without the batch axis.
+            outputs: What the model gives, for when its graph cannot say.
+        """
+        _checks.choice("outputs", outputs, (None, *ends.KINDS))
+        self._check_shapes(shapes, sample)
+        read = ends.scores(model, sample.shape[1:]).kind
+        if read and outputs and read != outputs:
+            _checks.reject("outputs", f"{read!r}, which the model's graph ends in", outputs)
+        kind = read or outputs or Card.of(model).outputs
+        if kind is None:
+            raise ValueError(
+                f"Cannot tell from the graph of {model.name!r} what its outputs are. Pass "
+                f"`outputs=` as one of {', '.join(map(repr, ends.KINDS))}."
+            )
+        return self._with_outputs(kind, shapes)
+
+    def recipe(self, is_pretrained: bool) -> str:
+        """Return the name of the recipe to take when none is given."""
+        return "finetune" if is_pretrained else "fast"
+
+    def trainer(self, model: keras.Model) -> keras.Model:
+        """Return the model to compile and fit. It has the variables of `model`, in their order."""
+        return model
+
+    def objective(self, smoothing: float, class_weights: list[float] | None) -> dict[str, Any]:
+        """Return the loss and the metrics, as arguments of `compile`."""
+        raise NotImplementedError
+
+    def class_weights(self, class_weight: Any, labels: Any) -> list[float] | None:
+        """Return the weight of each class, from `fit`'s argument and the training labels."""
+        if class_weight is None:
+            return None
+        if class_weight == "balanced":
+            return list(map(float, self._balanced(labels)))
+        if not isinstance(class_weight, Mapping):
+            _checks.reject("class_weight", "'balanced', or a dict by class", class_weight)
+        numbers: dict[Any, int] = {name: number for number, name in enumerate(self.class_names)}
+        is_numbered = all(map(str.isdigit, numbers)) and any(
+            int(n) != i for n, i in numbers.items()
+        )
+        if not is_numbered:  # or else 2 could be the class "2" or the third class
+            numbers |= {number: number for number in range(len(self.class_names))}
+        weights = [1.0] * len(self.class_names)
+        for key, weight in class_weight.items():
+            if key not in numbers:
+                kinds = "names, as strings" if is_numbered else "names or numbers"
+                raise ValueError(
+                    f"Expected the keys of `class_weight` to be class {kinds}. Received: {key!r}."
+                    + _checks.suggestion(str(key), self.class_names)
+                )
+            weights[numbers[key]] = _checks.number("class_weight", weight, "[0, inf)")
+        return weights
+
+    # Results
+
+    def decode(self, outputs: Any, frames: Sequence[Frame], top: int) -> list[Any]:
+        """Return what `predict` gives for each image of a batch."""
+        raise NotImplementedError
+
+    def judge(self, batches: Iterable[Judged]) -> Evaluation:
+        """Return the results on a whole split."""
+        raise NotImplementedError
+
+    def _check_shapes(self, shapes: Any, sample: np.ndarray) -> None:
+        raise NotImplementedError
+
+    def _with_outputs(self, kind: str, shapes: Any) -> Self:
+        if kind not in self.takes:
+            others = [
+                n for n, task in TASKS.items() if task is not type(self) and kind in task.takes
+            ]
+            raise ValueError(
+                f"Expected a model for {self.name} to end in {' or '.join(self.takes[:2])}. "
+                f"Received one that ends in {kind}. Change its last activation, as with "
+                f"`classifier_activation={self.takes[1]!r}`, or pass `task={others[0]!r}`."
+            )
+        return dataclasses.replace(self, outputs=kind)
+
+    def _balanced(self, labels: Any) -> np.ndarray:
+        counts = self.counts(labels)
+        return np.asarray(counts.sum() / len(counts) / np.maximum(counts, 1))
+
+
+def named(task: str) -> type[Task]:
+    """Return the class of the task with this name."""
+    return TASKS[_checks.choice("task", task, TASKS)]
+
+
+def implied(model: keras.Model, sample: np.ndarray, shapes: Any) -> str:
+    """Return the name of the task that the graph implies, for a model that carries none."""
+    has_sigmoids = ends.scores(model, sample.shape[1:]).kind == "sigmoid" and shapes != (1,)
+    return "multilabel" if has_sigmoids else "classification"
