@@ -11,6 +11,7 @@ import numpy as np
 from keras import layers, ops
 
 from keras_ctx.layers import Block
+from keras_ctx.layers._kernel_block import MIN_HIDDEN
 
 
 def _numbered() -> str:
@@ -22,7 +23,7 @@ def _conv(x: Any, channels: int, size: int = 1, **options: Any) -> Any:
 
 
 def _mlp(x: Any, hidden: int, activation: str | None = None) -> Any:
-    narrow = layers.Dense(max(1, hidden), "relu", name=_numbered())(x)
+    narrow = layers.Dense(max(MIN_HIDDEN, hidden), "relu", name=_numbered())(x)
     return layers.Dense(x.shape[-1], activation, name=_numbered())(narrow)
 
 

@@ -53,7 +53,7 @@ def default_distribution(model: keras.Model) -> Any:
             if strategy.num_replicas_in_sync > 1:
                 return strategy
         names = tensorflow_gpus()
-        return tf.distribute.MirroredStrategy(names) if len(names) > 1 else None
+        return _mirrored(tuple(names)) if len(names) > 1 else None
     if keras.backend.backend() == "jax":
         import jax
 
@@ -61,6 +61,14 @@ def default_distribution(model: keras.Model) -> Any:
         in_force = keras.distribution.distribution()
         return in_force or (keras.distribution.DataParallel() if several else None)
     return None
+
+
+@functools.cache
+def _mirrored(names: tuple[str, ...]) -> Any:
+    """A second strategy on the same devices would reuse the keys of the first one's collectives."""
+    import tensorflow as tf
+
+    return tf.distribute.MirroredStrategy(names)
 
 
 def tensorflow_gpus() -> list[str]:

@@ -1,6 +1,5 @@
 import importlib.util
 import os
-from pathlib import Path
 
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "2")
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
@@ -20,11 +19,3 @@ def fresh_keras():
     yield
     keras.config.set_dtype_policy("float32")
     keras.config.set_image_data_format("channels_last")
-
-
-@pytest.fixture
-def shared_data():
-    """The folder of real data sets that some tests use. See docs/architecture.md."""
-    if "KERAS_CTX_TEST_DATA" not in os.environ:
-        pytest.skip("KERAS_CTX_TEST_DATA is not set")
-    return Path(os.environ["KERAS_CTX_TEST_DATA"])

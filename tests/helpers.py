@@ -6,6 +6,7 @@ from pathlib import Path
 import keras
 import numpy as np
 import pytest
+from PIL import Image
 
 from keras_ctx import insert_blocks
 from keras_ctx.layers import Block
@@ -105,3 +106,12 @@ def toy_model(input_shape=(8, 8, 3), classes=3, weights=None, context=None, drop
 def assert_same_weights(first, second, atol=0):
     for a, b in zip(first, second, strict=True):
         np.testing.assert_allclose(a, b, atol=atol, rtol=0)
+
+
+def toy_folder(root, names=("red", "green", "blue"), count=12):
+    """`toy_arrays` as files, with a folder for each class."""
+    x, y = toy_arrays(count * len(names), classes=len(names))
+    for index, (image, label) in enumerate(zip(x, y, strict=True)):
+        (root / names[label]).mkdir(parents=True, exist_ok=True)
+        Image.fromarray(image).save(root / names[label] / f"{index // len(names)}.png")
+    return root

@@ -120,8 +120,8 @@ def test_views_costs_and_plots():
     np.testing.assert_allclose(views["features_c3"]["attention"].sum(axis=2), 1, atol=1e-6)
 
     cost = analysis.cost(model)
-    assert cost.blocks["features_c3"][:2] == (4 * 36 * 4 + 2 * 40 + 1, 4 * 4 * 36 * 4 + 16 * 36)
-    assert cost.blocks["features_context_aware"].multiply_adds == 44 * 16 * 36 + 3 * 8
+    assert cost.blocks["features_c3"][:2] == (4 * 36 * 8 + 2 * 44 + 1, 4 * 4 * 36 * 8 + 16 * 36)
+    assert cost.blocks["features_context_aware"].multiply_adds == 44 * 16 * 36 + 3 * 64
     assert cost.multiply_adds == 27 * 4 * 36 + 12 + sum(
         b.multiply_adds for b in cost.blocks.values()
     )
@@ -149,7 +149,7 @@ def test_cost_of_other_convolutions():
             layers.SqueezeExcite(),
         ]
     )
-    assert analysis.cost(model, (7, 7, 4)).multiply_adds == 25 * (36 + 24) + 25 * 48 + 4
+    assert analysis.cost(model, (7, 7, 4)).multiply_adds == 25 * (36 + 24) + 25 * 48 + 2 * 2 * 8
     with pytest.raises(ValueError, match="input_shape"):
         analysis.cost(model)
 
@@ -166,3 +166,48 @@ def test_refusals():
         analysis.channel_correlation(model, X[0])
     with pytest.raises(ValueError, match="no keras_ctx block"):
         analysis.block_views(model, X)
+
+
+class Tempered(kl.Layer):
+    def call(self, x):
+        return keras.ops.softmax(x / 2)
+
+
+def corners(kernel, head):
+    """A red corner and a blue one, and a model that reads the mean colour."""
+    x = np.zeros((2, 16, 16, 3), "float32")
+    x[0, :8, :8, 0] = x[1, 8:, 8:, 2] = 1
+    inputs = keras.Input((16, 16, 3))
+    model = keras.Model(inputs, head(kl.AveragePooling2D(2)(inputs), len(kernel[0])))
+    model.weights[0].assign(np.reshape(kernel, model.weights[0].shape))
+    return model, x
+
+
+def pooled(activation=None, last=lambda y: y):
+    return lambda x, units: last(kl.Dense(units, activation)(kl.GlobalAveragePooling2D()(x)))
+
+
+TWO_UNITS = [[900, 0], [0, 0], [0, 900]]
+
+
+@pytest.mark.every_backend
+@pytest.mark.parametrize(
+    ("kernel", "head"),
+    [
+        ([[900], [0], [-900]], pooled("sigmoid")),
+        ([[900], [0], [-900]], pooled()),
+        (TWO_UNITS, pooled("sigmoid")),
+        (TWO_UNITS, pooled(last=keras.ops.softmax)),
+        (TWO_UNITS, pooled(last=lambda y: kl.Lambda(lambda z: keras.ops.softmax(z))(y))),
+        (TWO_UNITS, pooled(last=lambda y: Tempered()(y))),
+        (
+            TWO_UNITS,
+            lambda x, n: kl.Flatten()(
+                kl.Conv2D(n, 1, activation="softmax")(kl.AveragePooling2D(8)(x))
+            ),
+        ),
+    ],
+)
+def test_maps_behind_any_saturated_head(kernel, head):
+    maps = analysis.class_activation_map(*corners(kernel, head))
+    assert (maps[:, [3, 12], [3, 12]].round() == np.eye(2)).all()

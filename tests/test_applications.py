@@ -1,3 +1,4 @@
+import functools
 import math
 
 import keras
@@ -168,8 +169,9 @@ def test_weight_files(tmp_path, file):
     assert_same_weights(trained.get_weights(), again.get_weights())
     with pytest.raises(ValueError, match=r"other sites.*stage1_out_se.*stem_out_se"):
         build(weights=path, context="se", context_after=["stage1_out"])
+    assert_same_weights(trained.get_weights(), build(weights=path).get_weights())
     with pytest.raises(ValueError, match="another architecture"):
-        build(weights=path)
+        applications.CifarResNet(14, weights=path)
     path.write_bytes(path.read_bytes()[:3000])
     with pytest.raises(ValueError, match="is damaged"):
         build(weights=path)
@@ -203,3 +205,25 @@ def test_decode_predictions():
     ]
     with pytest.raises(ValueError, match="pass `class_names`"):
         applications.decode_predictions(scores[:, :10])
+
+
+@pytest.mark.parametrize("file", ["m.weights.h5", "m.keras"])
+@pytest.mark.parametrize(
+    ("network", "saved"),
+    [
+        (functools.partial(applications.MobileNet, alpha=0.125), {"stem": "imagenet"}),
+        (applications.SqueezeNet, {"context": layers.C3(min_hidden=3, standardize=True)}),
+        (functools.partial(applications.CifarResNet, 8), {"context": layers.MSCAM(grids=(3, 5))}),
+    ],
+)
+def test_a_file_gives_the_network_that_was_saved_at_any_size(tmp_path, file, network, saved):
+    def settings(model):
+        return [layer.get_config() for layer in model.layers[1:]]
+
+    model = network(weights=None, classes=3, input_shape=(40, 32, 3), **saved)
+    (model.save if file == "m.keras" else model.save_weights)(tmp_path / file)
+    context = getattr(saved.get("context"), "key", None)
+    for side in (48, 96):
+        again = network(weights=tmp_path / file, input_shape=(side, side, 3), context=context)
+        assert settings(again) == settings(model)
+    assert_same_weights(again.get_weights(), model.get_weights())

@@ -1,5 +1,8 @@
+import os
 import tracemalloc
 import unicodedata
+import zlib
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -9,12 +12,13 @@ from keras_ctx import data
 from keras_ctx.data import _images, _store
 from tests.helpers import images
 
+SPLITS = ("train", "val")
+
 
 def save(path, image=None, **options):
     path.parent.mkdir(parents=True, exist_ok=True)
-    (image or Image.fromarray(images(16, 16, 3, seed=len(str(path))).astype("uint8"))).save(
-        path, **options
-    )
+    noise = images(16, 16, 3, seed=zlib.crc32(os.fsencode(path))).astype("uint8")
+    (image or Image.fromarray(noise)).save(path, **options)
     return path
 
 
@@ -67,8 +71,9 @@ FILES = {
 @pytest.mark.parametrize("name", FILES)
 def test_every_kind_of_file_gives_the_same_picture(tmp_path, name):
     image, options = FILES[name]()
-    paths = [save(tmp_path / c / f"{i}{name}", image, **options) for c in "ab" for i in range(2)]
-    dataset = data.load(tmp_path)
+    paths = [save(tmp_path / s / c / name, image, **options) for s in SPLITS for c in "ab"]
+    with pytest.warns(match="2 of the 2 validation images are also in the train split"):
+        dataset = data.load(tmp_path)
     assert dataset.image_shape == (32, 48, 3)
     batch = everything(dataset.validation, (32, 48))
     assert np.abs(batch - upright()[..., None]).max() <= 3
@@ -77,7 +82,8 @@ def test_every_kind_of_file_gives_the_same_picture(tmp_path, name):
 
 def test_training_and_prediction_shrink_a_large_photo_alike(tmp_path):
     photo = Image.fromarray(images(300, 410, 3).astype("uint8"))
-    paths = [save(tmp_path / c / f"{i}.jpg", photo) for c in "ab" for i in range(2)]
+    paths = [save(tmp_path / "val" / c / "0.jpg", photo) for c in "ab"]
+    fill(tmp_path / "train", "ab", 1)
     batch = data.plain_batch(data.load(tmp_path, 24).validation, np.arange(1), (24, 24), 0.875)
     np.testing.assert_array_equal(data.read_images(paths[0], 24, crop=0.875), batch)
 
@@ -171,14 +177,14 @@ def test_unreadable_files_are_all_named(tmp_path, monkeypatch):
 @pytest.mark.parametrize(
     ("spoil", "message"),
     [
-        (lambda root: (fill(root) / "bird").mkdir(), r"no readable training images: \['bird'\]"),
+        (lambda root: (fill(root) / "bird").mkdir(), r"no training images: \['bird'\]"),
         (lambda root: fill(fill(root), ["bird"], 1), r"have fewer: \['bird'\]"),
-        (lambda root: (fill(root / "seg_train"), fill(root / "seg_test")), "a class or a split"),
+        (lambda root: (fill(root / "seg_train"), fill(root / "other")), "a class or a split"),
         (lambda root: save(fill(root) / "stray.png"), "inside its class's folder"),
         (lambda root: fill(root / "wrapper"), r"two or more classes.*\['wrapper'\]"),
         (
             lambda root: (fill(root / "train"), fill(root / "test", ["cat", "owl"])),
-            r"Only in training: \['dog'\]. Only in validation: \['owl'\]",
+            r"Only in training: \['dog'\]. Only in test: \['owl'\]",
         ),
     ],
 )
@@ -193,6 +199,7 @@ def test_memory_is_flat_at_ten_times_the_images(tmp_path, monkeypatch, cache_byt
     def peak(count):
         picture = Image.fromarray(images(256, 256, 3).astype("uint8"))
         for index in range(count):
+            picture.putpixel((0, 0), (index, 0, 0))
             save(tmp_path / f"{count}/{index % 2}/{index}.bmp", picture)
         tracemalloc.start()
         train = data.load(tmp_path / str(count)).train
@@ -211,8 +218,105 @@ def test_one_odd_size_among_many_is_noticed(tmp_path, odd_size):
     for index in range(200):
         (tmp_path / str(index % 2)).mkdir(exist_ok=True)
         size = odd_size if index == 2 else (8, 8)  # the sample of sizes passes over this file
-        Image.new("RGB", size).save(tmp_path / str(index % 2) / f"{index:03}.png")
+        Image.new("RGB", size, (index, 0, 0)).save(tmp_path / str(index % 2) / f"{index:03}.png")
     dataset = data.load(tmp_path)
     splits = dataset.train, dataset.validation
     assert dataset.image_shape == (224, 224, 3)
     assert odd_size[::-1] in {s.image(i).shape[:2] for s in splits for i in range(len(s))}
+
+
+def by_name(dataset):
+    """Return each file's class, by the name of its folder."""
+    splits = filter(None, (dataset.train, dataset.validation, dataset.test))
+    return {
+        (Path(s.file(i)).parent.name, dataset.class_names[s.labels[i]])
+        for s in splits
+        for i in range(len(s))
+    }
+
+
+@pytest.mark.parametrize(
+    ("folders", "names", "expected"),
+    [
+        (["blue", "red"], ["red", "blue"], ["blue", "red"]),
+        (["blue", "red"], ["Red", "Blue"], ["Blue", "Red"]),
+        (["n1", "n2"], {"n2": "frog", "n1": "fish"}, ["fish", "frog"]),
+        (["n1", "n2"], ["fish", "frog"], ["fish", "frog"]),
+        ([str(n) for n in range(1, 13)], list("abcdefghijkl"), list("abcdefghijkl")),
+        (["c2", "c10"], ["two", "ten"], ["two", "ten"]),
+    ],
+)
+def test_names_land_on_their_folders(tmp_path, folders, names, expected):
+    dataset = data.load(fill(tmp_path, folders), class_names=names)
+    assert by_name(dataset) == set(zip(folders, expected, strict=True))
+    assert dataset.class_names == list(names.values() if isinstance(names, dict) else names)
+
+
+@pytest.mark.parametrize("names", [["red things", "blue things"], ["red", "other"], ["a", "a"]])
+def test_doubtful_names_are_refused(tmp_path, names):
+    with pytest.raises(ValueError, match="class_names"):
+        data.load(fill(tmp_path, ["blue", "red"]), class_names=names)
+
+
+@pytest.mark.parametrize(
+    "splits",
+    [
+        ("train", "valid", "test"),
+        ("training_set", "validation_set", "TestSet"),
+        ("seg_train/seg_train", "seg_val/seg_val", "seg_test/seg_test"),
+        ("archive/Train Data", "archive/dev", "archive/Testing"),
+    ],
+)
+def test_split_folders_under_their_usual_names(tmp_path, splits):
+    for split, count in zip(splits, (3, 2, 1), strict=True):
+        fill(tmp_path / split, count=count)
+    dataset = data.load(tmp_path)
+    assert list(map(len, (dataset.train, dataset.validation, dataset.test))) == [6, 4, 2]
+    assert by_name(dataset) == {("cat", "cat"), ("dog", "dog")}
+
+
+def test_what_is_left_out_is_named(tmp_path):
+    fill(fill(tmp_path, ["test"]) / "train")
+    fill(tmp_path / "val")
+    with pytest.warns(match="test has no folders of classes"):
+        assert data.load(tmp_path).test is None
+
+
+def test_classes_that_sound_like_splits(tmp_path):
+    names = ["car", "test_tube", "train"]
+    assert data.load(fill(tmp_path, names)).class_names == names
+
+
+def test_copies_stay_on_one_side(tmp_path):
+    for path in list(fill(tmp_path, count=10).rglob("*.png")):
+        Image.open(path).save(path.with_suffix(".bmp"))
+    dataset = data.load(tmp_path)
+    assert (len(dataset.train), len(dataset.validation)) == (32, 8)
+    assert not {*dataset.train.contents()} & {*dataset.validation.contents()}
+
+
+def test_links_neither_add_nor_drop_images(tmp_path):
+    root = fill(tmp_path / "photos")
+    clean = data.load(root).train.fingerprint()
+    for link, target in (("cat/up", ".."), ("dog/top", tmp_path), ("all", ".")):
+        (root / link).symlink_to(target)
+    assert data.load(root).train.fingerprint() == clean
+    for link, target, message in [
+        ("bird", "/no/such/folder", "bird is a link to /no/such/folder"),
+        ("cat/2020.old", "/no/such/folder", r"2020\.old"),
+        ("cat/more", "../dog", "in two classes"),
+    ]:
+        (root / link).symlink_to(target)
+        with pytest.raises((ValueError, FileNotFoundError), match=message):
+            data.load(root)
+        (root / link).unlink()
+
+
+@pytest.mark.parametrize("error", [MemoryError(), OSError("out of memory when reading image file")])
+def test_running_out_of_memory_drops_no_image(tmp_path, monkeypatch, error):
+    def flatten(image):
+        raise error
+
+    monkeypatch.setattr(_images, "_flatten", flatten)
+    with pytest.raises(type(error)):
+        data.load(fill(tmp_path), skip_unreadable=True)

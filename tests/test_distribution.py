@@ -10,7 +10,7 @@ from tests.helpers import ROOT, environment, python
 
 def devices(folder):
     assert (folder / "model.keras").exists()
-    return json.loads((folder / "settings.json").read_text())["settings"]["devices"]
+    return json.loads((folder / "settings.json").read_text())["choices"]["devices"]
 
 
 @pytest.mark.parametrize("backend", ["tensorflow", "jax"])
@@ -37,3 +37,16 @@ def test_two_jax_processes_match_one(tmp_path):
     result = subprocess.run(command, cwd=ROOT, env=variables, capture_output=True, text=True)
     assert result.returncode == 0, result.stderr[-6000:]
     assert devices(tmp_path) == 2
+
+
+def test_one_run_across_one_and_two_gpus_of_each_generation(tmp_path):
+    output = python("-m", "tests.accelerators", tmp_path, KERAS_BACKEND="tensorflow").stdout
+    choices, after_overflow = json.loads(output.splitlines()[-1])
+    assert choices == [
+        ["mixed_float16", True, 4, 1],
+        ["mixed_bfloat16", False, 1, 2],
+        ["mixed_float16", False, 1, 2],
+        ["mixed_bfloat16", True, 4, 1],
+    ]
+    assert len(json.loads((tmp_path / "history.json").read_text())["loss"]) == 4
+    assert after_overflow == [[1.0], 0.5]  # the step was skipped, and the scale halved

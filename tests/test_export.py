@@ -121,7 +121,7 @@ def test_unknown_sizes(tmp_path):
 def test_a_mismatch_leaves_nothing_and_keeps_the_old_file(tmp_path, monkeypatch):
     model, other = toy_model(), toy_model()
     other(images(1, 8, 8, 3))
-    monkeypatch.setattr(model, "export", other.export)
+    monkeypatch.setattr(export, "_in_inference_mode", lambda _: other)
     (tmp_path / "m.onnx").write_text("old")
     with pytest.raises(FileExistsError, match="overwrite=True"):
         export.export(model, tmp_path / "m.onnx")
@@ -136,3 +136,13 @@ def test_missing_runtime(tmp_path, monkeypatch):
     monkeypatch.setattr(importlib.util, "find_spec", lambda name: None)
     with pytest.raises(ImportError, match="pip install ai-edge-litert"):
         export.export(toy_model(), tmp_path / "m.tflite")
+
+
+@pytest.mark.parametrize("name", ["m.onnx", "m.tflite", "saved"])
+def test_augmentation_and_dropout_are_off_in_the_file(tmp_path, name):
+    random = [keras.layers.RandomFlip(), keras.layers.RandomBrightness(0.5)]
+    inputs = keras.Input((8, 8, 3))
+    x = keras.layers.Flatten()(keras.Sequential(random)(inputs))
+    model = keras.Model(inputs, keras.layers.Dense(2)(keras.layers.Dropout(0.5)(x)))
+    # The export is kept only if the file gives the model's inference outputs.
+    assert export.export(model, tmp_path / name, images=images(16, 8, 8, 3)).exists()

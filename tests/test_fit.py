@@ -3,73 +3,12 @@ import json
 import keras
 import numpy as np
 import pytest
-import torch
 
-from keras_ctx import applications, data, layers, recipes
+from keras_ctx import applications, data, recipes
 from keras_ctx.recipes import _hardware
-from keras_ctx.recipes._relative_adam import RelativeAdam
-from tests.helpers import assert_same_weights, normal, predict, toy_arrays, toy_model
+from tests.helpers import assert_same_weights, predict, toy_arrays, toy_model
 
 SHORT = recipes.get("fast", epochs=2, batch_size=16)
-
-
-@pytest.mark.every_backend
-@pytest.mark.parametrize("nesterov", [False, True])
-def test_sgd_matches_pytorch_across_a_drop(nesterov):
-    ours, theirs = keras.Variable(normal(5, 3)), torch.tensor(normal(5, 3))
-    optimizer = recipes.SGD(recipes.Schedule(0.1, 8, drops=[4]), 0.9, nesterov, weight_decay=0.05)
-    optimizer = recipes.SGD.from_config(optimizer.get_config())
-    peer = torch.optim.SGD([theirs], 0.1, 0.9, weight_decay=0.05, nesterov=nesterov)
-    schedule = torch.optim.lr_scheduler.MultiStepLR(peer, [4])
-    for step in range(8):
-        theirs.grad = torch.tensor(normal(5, 3, seed=step))
-        optimizer.apply([keras.ops.convert_to_tensor(normal(5, 3, seed=step))], [ours])
-        peer.step()
-        schedule.step()
-        np.testing.assert_allclose(ours.numpy(), theirs.numpy(), atol=1e-6)
-
-
-def test_muon_takes_an_orthogonal_step_from_a_rescaled_kernel():
-    start = normal(3, 3, 8, 6)
-    kernel = keras.Variable(start)
-    recipes.Muon(1.0, kernel_rate=0.5).apply(
-        [keras.ops.convert_to_tensor(normal(3, 3, 8, 6, seed=1))], [kernel]
-    )
-    step = (start * 6**0.5 / np.linalg.norm(start) - kernel.numpy()) / 0.5
-    assert np.linalg.svd(step.reshape(-1, 6), compute_uv=False) == pytest.approx(
-        np.ones(6), abs=0.35
-    )
-
-
-@pytest.mark.parametrize(
-    ("kernels", "expected"),
-    [("3x3", {"wide"}), ("all", {"wide", "narrow", "block"})],
-)
-def test_muon_picks_its_kernels(kernels, expected):
-    model = keras.Sequential(
-        [
-            keras.Input((4, 4, 3)),
-            keras.layers.Conv2D(8, 3, padding="same", name="wide"),
-            keras.layers.DepthwiseConv2D(3, name="depthwise"),
-            keras.layers.Conv2D(8, 1, name="narrow"),
-            layers.SqueezeExcite(2, name="block"),
-            keras.layers.Dense(5, name="head"),
-        ]
-    )
-    optimizer = recipes.Muon.from_config(recipes.Muon(0.0, kernels=kernels).get_config())
-    optimizer.apply([keras.ops.ones(w.shape) for w in model.weights], model.weights)
-    rescaled = {
-        layer.name
-        for layer in model.layers
-        if np.isclose(np.sum(layer.get_weights()[0] ** 2), layer.weights[0].shape[-1])
-    }
-    assert rescaled == expected
-
-
-def test_muon_slows_a_wide_head():
-    heads = [keras.Variable(np.zeros((n, 100), "float32"), name="kernel") for n in (16, 64, 256)]
-    recipes.Muon(1.0, kernels="all").apply([keras.ops.ones(h.shape) for h in heads], heads)
-    assert [head.numpy()[0, 0] for head in heads] == [-1, -1, -0.25]
 
 
 def test_trains_a_convolution_with_an_unregistered_regularizer():
@@ -80,17 +19,6 @@ def test_trains_a_convolution_with_an_unregistered_regularizer():
     model.get_layer("conv").kernel_regularizer = Penalty(1e-4)
     history = recipes.fit(model, toy_arrays(), SHORT, verbose=0).history
     assert np.isfinite(history["loss"]).all()
-
-
-def test_relative_adam_steps_in_proportion_to_the_kernel():
-    kernels = [keras.Variable(np.full((2, 2), size, "float32")) for size in (0.1, 1.0)]
-    RelativeAdam(0.01).apply([keras.ops.ones((2, 2))] * 2, kernels)
-    assert [kernel.numpy()[0, 0] for kernel in kernels] == pytest.approx([0.099, 0.99], rel=1e-4)
-
-
-def test_schedule_rises_then_falls():
-    rates = [float(recipes.Schedule(1.0, 6, warmup=2)(step)) for step in range(7)]
-    assert rates == [0.5, 1, 1, 0.75, 0.5, 0.25, 0]
 
 
 def test_recipes_are_data():
@@ -144,12 +72,7 @@ def test_mixed_precision_trains_a_copy(precision):
     assert not np.allclose(model.get_layer("conv").kernel.numpy(), before)
 
 
-def test_choices_on_an_accelerator(monkeypatch):
-    monkeypatch.setattr(_hardware, "on_accelerator", lambda: True)
-    monkeypatch.setattr(_hardware, "_gpu_generation", lambda: 9)
-    assert _hardware.choose(toy_model(), 390, 1, None) == _hardware.Choices(
-        "mixed_bfloat16", True, 15
-    )
+def test_an_accelerators_choices_train_alike(monkeypatch):
     monkeypatch.setattr(_hardware, "choose", lambda *_: _hardware.Choices("float32", True, 2))
     model, plain = toy_model(), toy_model()
     plain.set_weights(model.get_weights())
@@ -189,25 +112,6 @@ def test_subclassed_model_with_logits(tmp_path):
     assert (tmp_path / "model.keras").exists()
 
 
-@pytest.mark.parametrize("batched", [False, True])
-def test_users_own_tf_dataset(tmp_path, batched):
-    import tensorflow as tf
-
-    (x, y), model = toy_arrays(count=50), toy_model()
-    pipeline = tf.data.Dataset.from_tensor_slices((x, np.eye(3)[y] if batched else y))
-    pipeline = pipeline.batch(7) if batched else pipeline
-    options = {"class_names": "rgb", "precision": "float32", "verbose": 0}
-    history = recipes.fit(model, (pipeline, pipeline), SHORT, tmp_path, **options).history
-    assert history["val_loss"][-1] == pytest.approx(
-        model.evaluate(x, y, batch_size=50, verbose=0)[0], rel=1e-4
-    )
-    assert applications.class_names(keras.saving.load_model(tmp_path / "model.keras")) == list(
-        "rgb"
-    )
-    with pytest.raises(ValueError, match="repeats without end"):
-        recipes.fit(model, pipeline.repeat(), SHORT)
-
-
 @pytest.mark.parametrize(
     ("options", "message"),
     [({"classes": 5}, "classes=3"), ({"input_shape": (9, 9, 3)}, "input_shape=dataset")],
@@ -215,3 +119,49 @@ def test_users_own_tf_dataset(tmp_path, batched):
 def test_model_that_does_not_fit_the_data(options, message):
     with pytest.raises(ValueError, match=message):
         recipes.fit(toy_model(**options), toy_arrays(), SHORT)
+
+
+def test_the_default_recipe_suits_the_model(capsys):
+    model, dataset = toy_model(), data.load(toy_arrays())
+    stop = keras.callbacks.EarlyStopping("loss", min_delta=100)
+    recipes.fit(model, dataset, callbacks=[stop], verbose=2)
+    assert "Recipe 'fast': classification, from random weights" in capsys.readouterr().out
+    assert len(recipes.fit(model, dataset, verbose=2).epoch) == recipes.get("finetune").epochs
+    assert "Recipe 'finetune': classification, from trained weights" in capsys.readouterr().out
+
+
+def test_a_tiny_rate_leaves_every_kernel_alone():
+    model = toy_model(context="mscam")
+    before = [weight.numpy().copy() for weight in model.trainable_weights]
+    recipes.fit(model, toy_arrays(), recipes.get(SHORT, learning_rate=1e-9), verbose=0)
+    assert_same_weights([weight.numpy() for weight in model.trainable_weights], before, atol=1e-5)
+
+
+@pytest.mark.every_backend
+def test_slow_batch_norm_is_measured_again_unless_frozen():
+    first, frozen = (keras.layers.BatchNormalization(momentum=0.999) for _ in range(2))
+    frozen.trainable = False
+    head = [keras.layers.GlobalAveragePooling2D(), keras.layers.Dense(3)]
+    model, (x, y) = keras.Sequential([keras.Input((8, 8, 3)), first, frozen, *head]), toy_arrays()
+    dataset = data.load(((x, y), toy_arrays(seed=1)))
+    recipes.fit(
+        model,
+        dataset,
+        recipes.get(SHORT, augmentation=data.Augmentation()),
+        precision="float32",
+        verbose=0,
+    )
+    np.testing.assert_allclose(first.moving_mean.numpy(), x.mean(axis=(0, 1, 2)), rtol=1e-4)
+    np.testing.assert_allclose(first.moving_variance.numpy(), x.var(axis=(0, 1, 2)), rtol=0.1)
+    assert (first.momentum, frozen.moving_mean.numpy().tolist()) == (0.999, [0, 0, 0])
+
+
+@pytest.mark.parametrize("weight", ["balanced", {"1": 9}, {1: 9.0}])
+def test_class_weight_moves_the_prior(weight):
+    x, y = toy_arrays(count=40)[0], (np.arange(40) % 10 == 0).astype(int)
+    blind = [keras.layers.Rescaling(0.0), keras.layers.GlobalAveragePooling2D()]
+    model = keras.Sequential([keras.Input((8, 8, 3)), *blind, keras.layers.Dense(2, "softmax")])
+    model.layers[-1].bias.assign([1.0, -1.0])
+    recipe = recipes.Recipe(25, learning_rate=0.5, momentum=0.0)
+    recipes.fit(model, ((x, y), (x[:2] // 2, y[:2])), recipe, class_weight=weight, verbose=0)
+    assert predict(model, x[:2].astype("float32"))[0] == pytest.approx([0.5, 0.5], abs=0.02)

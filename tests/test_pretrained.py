@@ -1,25 +1,34 @@
+from pathlib import Path
+
 import huggingface_hub
 import keras
+import matplotlib
 import numpy as np
 import pytest
 import safetensors.numpy
+from PIL import Image
 
-from keras_ctx import applications, data, layers
+from keras_ctx import applications, data, recipes
 from keras_ctx.applications import _imagenet
-from tests.helpers import images, predict, python, relative_error
+from tests.helpers import ROOT, images, predict, python, relative_error
+
+FIXTURE = ROOT / "tests/fixtures/timm_logits.npz"
 
 
 @pytest.mark.parametrize(
     ("depth", "context"),
-    [(34, None), (50, None), (50, "c3")] + [(18, key) for key in (None, *layers.BLOCKS)],
+    [(34, None), (50, "c3"), (18, None), (18, "mscam"), (18, "se"), (18, "cbam")],
 )
-def test_logits_match_timm(shared_data, depth, context):
-    folder = shared_data / "imagenet-sample"
-    photos = data.read_images(sorted((folder / "images").iterdir())[::50], 224)
+def test_predicts_as_timm_does_from_the_file_on(tmp_path, depth, context):
+    """The fixture is timm's logits, through its own transform, for a photo and its top half."""
+    photo = Path(matplotlib.get_data_path(), "sample_data/grace_hopper.jpg")
+    Image.open(photo).crop((0, 0, 511, 300)).save(tmp_path / "wide.png")
+    files, logits = [photo, tmp_path / "wide.png"], np.load(FIXTURE)[f"resnet{depth}"]
     model = applications.CLASSIFIERS[f"resnet{depth}"](classifier_activation=None, context=context)
-    with np.load(folder / "timm_logits.npz") as file:
-        (logits,) = (file[key] for key in file if f"resnet{depth}" in key)
-    assert relative_error(predict(model, photos), logits[::50]) < 1e-4
+    photos = data.read_images(files, 224, crop=0.95, interpolation="bicubic")
+    assert relative_error(predict(model, photos), logits) < 1e-4
+    best = [ranking[0][1] for ranking in recipes.predict(model, files).values()]
+    assert best == pytest.approx(keras.ops.softmax(logits).numpy().max(axis=1), rel=1e-3)
 
 
 def test_other_classes_get_a_new_head_on_the_pretrained_body():

@@ -20,6 +20,14 @@ class Interrupt(keras.callbacks.Callback):
             raise KeyboardInterrupt
 
 
+def trained(shift=0.1):
+    """A trained body under a new head."""
+    model = toy_model()
+    for layer in map(model.get_layer, ("conv", "norm")):
+        layer.set_weights([np.full_like(weight, shift) for weight in layer.get_weights()])
+    return model
+
+
 def contents(folder):
     return {path.name: path.read_bytes() for path in folder.iterdir()}
 
@@ -79,7 +87,9 @@ def test_other_settings_are_refused_with_the_difference(tmp_path):
         ({"dataset": (x[:, ::-1], y)}, "data.checksum"),
         ({"model": toy_model(context="se")}, r"model.blocks: was \[\], now \['se'\]"),
         ({"model": toy_model(dropout=0.5)}, "model.architecture"),
-        ({"precision": "mixed_float16"}, "precision: was"),
+        ({"class_names": "rgb"}, "data.class_names"),
+        ({"class_weight": {0: 2}}, "class_weight: was None"),
+        ({"model": trained()}, "trained_weights: was None"),
     ]:
         with pytest.raises(ValueError, match=message):
             recipes.fit(**{"model": toy_model(), "dataset": (x, y), **usual, **change})
@@ -132,3 +142,43 @@ def test_divergence_keeps_the_last_good_checkpoint(tmp_path):
     assert_same_weights([variable.numpy() for variable in model.variables], checkpoint.model)
     assert all(np.isfinite(array).all() for array in checkpoint.model)
     assert not (tmp_path / "model.keras").exists()
+
+
+def test_a_run_from_trained_weights_knows_its_own(tmp_path, capsys):
+    usual = {"dataset": toy_arrays(), "output_dir": tmp_path, "verbose": 2}
+    interrupted, other = trained(), trained()
+    other.get_layer("conv").kernel.assign_add(np.ones((3, 3, 3, 4)))  # batch norm is the same
+    with pytest.raises(KeyboardInterrupt):
+        recipes.fit(interrupted, recipe=SHORT, **usual, callbacks=[Interrupt()])
+    for model in (other, trained(0.2), toy_model()):
+        with pytest.raises(ValueError, match="trained_weights"):
+            recipes.fit(model, recipe=SHORT, **usual)
+    assert recipes.fit(interrupted, **usual).epoch == [0, 1]
+    assert "after epoch 1 of 2" in capsys.readouterr().out
+    recipes.fit(trained(), **usual)  # with another draw of the head
+    assert "nothing is trained" in capsys.readouterr().out
+
+
+@pytest.mark.every_backend
+@pytest.mark.parametrize("order", [1, -1])
+def test_resumes_in_another_precision(tmp_path, order):
+    first, second = ("float32", "mixed_float16")[::order]
+    usual = {"dataset": toy_arrays(), "recipe": SHORT, "output_dir": tmp_path, "verbose": 0}
+    with pytest.raises(KeyboardInterrupt):
+        recipes.fit(toy_model(), **usual, precision=first, callbacks=[Interrupt()])
+    steps = []
+    spy = keras.callbacks.LambdaCallback(
+        on_train_begin=lambda _: steps.append(int(spy.model.optimizer.iterations.numpy()))
+    )
+    recipes.fit(toy_model(), **usual, precision=second, callbacks=[spy])
+    assert steps == [2]
+
+
+def test_other_images_in_a_pipeline_are_refused(tmp_path):
+    import tensorflow as tf
+
+    (x, y), pipeline = toy_arrays(), tf.data.Dataset.from_tensor_slices
+    recipes.fit(toy_model(), pipeline((x, y)).shuffle(48), SHORT, tmp_path, verbose=0)
+    recipes.fit(toy_model(), pipeline((x[::-1], y[::-1])), SHORT, tmp_path, verbose=0)
+    with pytest.raises(ValueError, match=r"data\.checksum"):
+        recipes.fit(toy_model(), pipeline((x[:, ::-1], y)), SHORT, tmp_path, verbose=0)

@@ -7,7 +7,8 @@ import numpy as np
 import pytest
 
 from keras_ctx import applications, layers, recipes
-from tests.helpers import ROOT, blocks_of, python, relative_error, toy_arrays, toy_model
+from keras_ctx.surgery.card import Card
+from tests.helpers import ROOT, blocks_of, predict, python, relative_error, toy_arrays, toy_model
 
 FIXTURES = ROOT / "tests/fixtures"
 RELOAD = """if True:
@@ -38,5 +39,45 @@ def test_saves_and_reloads(tmp_path):
 def test_released_checkpoint_resumes(tmp_path):
     run = shutil.copytree(FIXTURES / "run_v1", tmp_path / "run")
     recipe = recipes.Recipe(2, batch_size=16, optimizer="muon")
-    history = recipes.fit(toy_model(context="c3"), toy_arrays(), recipe, run, verbose=0).history
+    history = recipes.fit(
+        toy_model(context="c3"), toy_arrays(), recipe, run, precision="float32", verbose=0
+    ).history
     assert history["loss"] == pytest.approx(np.load(FIXTURES / "run_v1_loss.npy"), rel=1e-3)
+
+
+def test_released_weight_file_loads_with_its_widths():
+    arrays = np.load(FIXTURES / "mscam_v1.npz")
+    model = applications.CifarResNet(
+        8, weights=FIXTURES / "mscam_v1.weights.h5", input_shape=(8, 8, 3), context="mscam"
+    )
+    assert relative_error(predict(model, arrays["x"]), arrays["y"]) < 1e-4
+
+
+def test_format_2(tmp_path):
+    arrays, model = (
+        np.load(FIXTURES / "model_v2.npz"),
+        keras.saving.load_model(FIXTURES / "model_v2.keras"),
+    )
+    assert relative_error(predict(model, arrays["x"]), arrays["y"]) < 1e-4
+    assert Card.of(model) == Card(
+        "classification", ["a", "b", "ç"], "softmax", (8, 8), 3, crop=0.75
+    )
+    run = shutil.copytree(FIXTURES / "run_v2", tmp_path / "run")
+    options = {"precision": "float32", "verbose": 0}
+    history = recipes.fit(toy_model(context="c3"), toy_arrays(), None, run, **options).history
+    assert history["loss"] == pytest.approx(arrays["loss"], rel=1e-3)
+
+
+def test_a_network_with_no_blocks_opens_without_the_package(tmp_path):
+    model = applications.ResNet20(weights="cifar100")
+    model.save(tmp_path / "shipped.keras")
+    small = applications.CifarResNet(8, input_shape=(8, 8, 3), classes=3)
+    recipes.fit(small, toy_arrays(), recipes.get("fast", epochs=1), tmp_path, verbose=0)
+    script = """if True:
+        import sys
+        sys.modules["keras_ctx"] = None
+        import keras
+        print([keras.saving.load_model(path).count_params() for path in sys.argv[1:]])
+    """
+    output = python("-c", script, tmp_path / "shipped.keras", tmp_path / "model.keras").stdout
+    assert output.strip() == str([model.count_params(), small.count_params()])

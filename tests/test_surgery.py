@@ -1,9 +1,11 @@
+import functools
+
 import keras
 import numpy as np
 import pytest
 from keras import layers as kl
 
-from keras_ctx import find_sites, insert_blocks, layers
+from keras_ctx import applications, find_sites, insert_blocks, layers
 from tests.helpers import (
     assert_same_weights,
     blocks_of,
@@ -147,13 +149,13 @@ def test_repeated_name_needs_a_path():
     assert len(blocks_of(insert_blocks(model, "se"))) == 2
 
 
-def test_sites_of_a_u_net_leave_out_its_scores():
+def test_sites_of_a_u_net_are_in_both_halves_and_leave_out_its_scores():
     inputs = keras.Input((None, None, 3))
     high = conv("high")(inputs)
     low = conv("low")(kl.MaxPooling2D()(high))
     merged = conv("merged")(kl.Concatenate()([high, kl.UpSampling2D()(low)]))
     model = keras.Model(inputs, kl.Softmax()(kl.Conv2D(2, 1)(merged)))
-    assert find_sites(model) == ["low", "merged"]
+    assert find_sites(model) == ["high", "low", "merged"]
 
 
 class Subclassed(keras.Model):
@@ -222,3 +224,31 @@ def test_keras_applications(family):
     sides = [block._build_shapes_dict["input_shape"][1] for block in blocks_of(new)]
     assert len(sides) == len(set(sides)) == FAMILIES[family]
     assert_same_predictions(model, new, images(1, 128, 128, 3))
+
+
+@pytest.mark.parametrize(
+    ("family", "widths"),
+    [("MobileNetV2", [16, 24, 32, 96, 320]), ("EfficientNetB0", [16, 24, 40, 112, 320])],
+)
+def test_sites_are_at_the_narrow_outputs_of_inverted_residuals(family, widths):
+    model = getattr(keras.applications, family)(weights=None, input_shape=(96, 96, 3))
+    assert [model.get_layer(site).output.shape[3] for site in find_sites(model)] == widths
+
+
+def test_default_sites_avoid_a_shared_layer():
+    inputs, relu = keras.Input((8, 8, 3)), kl.ReLU()
+    x = relu(kl.Conv2D(4, 3, 2, name="second")(relu(kl.Conv2D(4, 3, name="first")(inputs))))
+    model = keras.Model(inputs, kl.Dense(2)(kl.GlobalAveragePooling2D()(x)))
+    assert {b.name for b in blocks_of(insert_blocks(model, "se"))} == {"first_se", "second_se"}
+
+
+@pytest.mark.parametrize("block", ["c3", "se", "mscam"])
+@pytest.mark.parametrize("network", ["resnet20", "resnet18", "squeezenet"])
+def test_our_networks_get_the_sites_of_context(network, block):
+    def described(model):
+        return {layer.name: layer.get_config() for layer in blocks_of(model)}
+
+    build = functools.partial(
+        applications.CLASSIFIERS[network], weights=None, input_shape=(32, 32, 3)
+    )
+    assert described(insert_blocks(build(), block)) == described(build(context=block))

@@ -200,9 +200,11 @@ def _separator(table: _Table, cells: list[str], task: str | None, is_plural: boo
         uses = collections.Counter(p for cell in distinct for p in set(lists.get(cell, [cell])))
         # "cat dog" beside "cat" may be a list. "ankle boot" by itself is one name.
         recurring = [cell for cell, parts in lists.items() if all(uses[p] > 1 for p in parts)]
-        is_listed = is_plural or task == "multilabel"
-        if lists and is_listed and (mark == "," or recurring):
-            return mark
+        likely = [cell for cell, parts in lists.items() if any(p in distinct for p in parts)]
+        if task == "multilabel" or is_plural:
+            if (lists and mark == ",") or recurring or (likely and task):
+                return mark
+            recurring = likely
         if recurring:
             raise table.error(
                 cells.index(recurring[0]),

@@ -119,7 +119,7 @@ def require_classes(task: tasks.Task, labels: Any) -> None:
         raise ValueError(f"Expected at least two classes. Received: {names}")
     if empty := [names[number] for number in np.flatnonzero(task.counts(labels) == 0)[:20]]:
         counting = " Labels count from 0." if empty[0] == "0" else ""
-        raise ValueError(f"These classes have no readable training images: {empty}.{counting}")
+        raise ValueError(f"These classes have no training images: {empty}.{counting}")
 
 
 def _from_source(source: Any, request: Request) -> Loaded:

@@ -87,7 +87,7 @@ class Block(keras.layers.Layer):
         The default is `change`, what it would add to its input with the gate open.
         """
         x = self._to_maps(inputs)
-        return {"change": ops.cast(self.transform(x, False), x.dtype) - x}
+        return {"change": ops.cast(_Ungated(self)(x), x.dtype) - x}
 
     def call(self, inputs: Tensor, training: bool | None = None) -> Tensor:
         x = self._to_maps(inputs)
@@ -121,7 +121,7 @@ class Block(keras.layers.Layer):
     def _trace(self, shape: Shape) -> None:
         """Build any sublayers by a symbolic call, which also checks the shape."""
         x = keras.KerasTensor(shape, self.compute_dtype)
-        found = getattr(_Symbolic(self.transform)(x), "shape", None)
+        found = getattr(_Ungated(self)(x), "shape", None)
         sizes = zip(found or (), shape, strict=False)
         if found is None or len(found) != 4 or any(a and b and a != b for a, b in sizes):
             raise ValueError(
@@ -155,15 +155,15 @@ def snake_case(name: str) -> str:
     return re.sub(r"(?<=[a-z])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z])", "_", name).lower().strip("_")
 
 
-class _Symbolic(keras.Operation):
-    """Traces a function for the shape of its result."""
+class _Ungated(keras.layers.Layer):
+    """Runs a block's `transform` outside its `call`, with its weights cast as they are there."""
 
-    def __init__(self, function: Callable[[Tensor, bool], Tensor]) -> None:
-        super().__init__()
-        self.function = function
+    def __init__(self, block: Block) -> None:
+        super().__init__(name="transform", dtype=block.dtype_policy)
+        self.transform = block.transform
 
     def call(self, x: Tensor) -> Tensor:
-        return self.function(x, False)
+        return self.transform(x, False)
 
 
 def _completing(kind: type[Block], own: Callable[..., None]) -> Callable[..., None]:

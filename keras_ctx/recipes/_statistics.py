@@ -57,7 +57,7 @@ class Refresher(keras.callbacks.Callback):
         seen: list[list[np.ndarray]] = []
         _ = self.model  # on JAX, asking for it brings its variables up to date
 
-        def read(*_: Any) -> None:
+        def read(batch: int, logs: Any = None) -> None:
             _ = reader.model
             seen.append([np.array(keras.ops.convert_to_numpy(v)) for v in self.statistics])
 

@@ -88,12 +88,8 @@ class Trials:
         args, kwargs = keras.tree.map_structure(draw, self.calls[id(old)].arguments)
         with graph.untouched(layer):
             if isinstance(layer, Block):
-                is_last = layer.data_format == "channels_last"
-                x = args[0] if is_last else ops.moveaxis(args[0], -3, -1)
-                x = ops.cast(ops.reshape(x, (-1, *x.shape[-3:])), layer.compute_dtype)
-                outputs = layer.transform(x, False)
-            else:
-                outputs = layer(*args, **kwargs | {"training": False})
+                layer.identity_start = False  # which opens the gate, until this block ends
+            outputs = layer(*args, **kwargs | {"training": False})
         tensors = filter(ops.is_tensor, keras.tree.flatten(outputs))
         return [np.atleast_1d(ops.convert_to_numpy(ops.cast(y, "float32"))) for y in tensors]
 

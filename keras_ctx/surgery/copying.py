@@ -217,10 +217,9 @@ class _Copier:
         else:
             tensors: dict[int, Any] = {}
             outputs = _connect(old, inputs, self.copy, self.after, tensors)
+            new = keras.Model(inputs, outputs, name=old.name)
             if subclasses.has_own_class(old):
-                new = subclasses.of_same_class(old, inputs, outputs, self.copies | tensors)
-            else:
-                new = keras.Model(inputs, outputs, name=old.name)
+                new = subclasses.of_same_class(old, new, self.copies | tensors)
         self.models.append((old, new))
         return new
 

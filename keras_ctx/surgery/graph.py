@@ -57,8 +57,9 @@ def is_stock(operation: keras.Operation) -> bool:
     """Whether Keras or this package wrote what `operation` computes, so that its kind is known."""
     if "call" in vars(operation) or isinstance(operation, keras.layers.Lambda):
         return False
-    methods = (getattr(type(operation), name, None) for name in ("call", "transform"))
-    return all(m.__module__.startswith(("keras.", "keras_ctx.")) for m in filter(None, methods))
+    names = ("call", "transform", "gated_transform", "convolution_op")
+    methods = filter(None, (getattr(type(operation), name, None) for name in names))
+    return all(method.__module__.startswith(("keras.", "keras_ctx.")) for method in methods)
 
 
 def require_graph(model: Any) -> None:
@@ -144,8 +145,11 @@ def trace(model: keras.Model, input_shapes: Callable[[Any], Any] = tuple) -> Tra
             inner = functools.partial(call, operation, f"{path}/")
             sources = output = replay(operation, args[0] if args else kwargs["inputs"], inner)
             output = output[0] if isinstance(output, list) and len(output) == 1 else output
-        else:
+        elif is_stock(operation) or not isinstance(operation, keras.Layer):
             output = operation.compute_output_spec(*args, **kwargs)
+        else:  # this may run its `call`
+            with untouched(operation):
+                output = operation.compute_output_spec(*args, **kwargs)
         # Fresh symbols, because an operation may hand back its own input.
         output = keras.tree.map_structure(
             lambda t: t if t is None else keras.KerasTensor(t.shape, t.dtype), output

@@ -30,11 +30,11 @@ def has_own_class(model: keras.Model) -> bool:
 
 
 def of_same_class(
-    old: keras.Model, inputs: Any, outputs: Any, counterparts: Mapping[int, Any]
+    old: keras.Model, plain: keras.Model, counterparts: Mapping[int, Any]
 ) -> keras.Model:
-    """Return a model like `old` on a new graph. `counterparts` has its parts by their `id`."""
+    """Return a model like `old` on `plain`'s graph. `counterparts` has its parts by `id`."""
     attributes = _mapped(_attributes(old), lambda value: counterparts.get(id(value), value))
-    return _made(getattr(old, "original_class", type(old)), inputs, outputs, old.name, attributes)
+    return _made(getattr(old, "original_class", type(old)), plain, attributes)
 
 
 def with_preprocessor(model: keras.Model) -> keras.Model:
@@ -124,23 +124,21 @@ class Rewired:
                 return operations[leaf["operation"]]
             return keras.saving.deserialize_keras_object(leaf)
 
-        inputs, outputs = graph.inputs_of(plain), graph.outputs_of(plain)
-        return _made(kind, inputs, outputs, plain.name, restored(config["attributes"]))
+        return _made(kind, plain, restored(config["attributes"]))
 
 
 @functools.cache
-def _rewired(kind: type[keras.Model]) -> Any:
-    subclass = type(
-        kind.__name__, (Rewired, kind), {"original_class": kind, "__module__": __name__}
-    )
+def _rewired(kind: type, functional: type) -> Any:
+    members = {"original_class": kind, "__module__": __name__}
+    subclass = type(kind.__name__, (Rewired, kind, functional), members)
     return keras.saving.register_keras_serializable("keras_ctx", "Rewired")(subclass)
 
 
-def _made(
-    kind: Any, inputs: Any, outputs: Any, name: str, attributes: Mapping[str, Any]
-) -> keras.Model:
-    model = keras.Model.__new__(_rewired(kind))
-    keras.Model.__init__(model, inputs=inputs, outputs=outputs, name=name)
+def _made(kind: Any, plain: keras.Model, attributes: Mapping[str, Any]) -> keras.Model:
+    """Return a model of the class `kind` on the graph of `plain`, skipping its constructor."""
+    functional: Any = type(plain)
+    model = functional.__new__(_rewired(kind, functional))
+    functional.__init__(model, graph.inputs_of(plain), graph.outputs_of(plain), plain.name)
     vars(model).update(attributes)
     return model
 
