@@ -7,7 +7,7 @@ from collections.abc import Callable
 
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
 
-from keras_ctx import applications, data, recipes
+from keras_ctx import applications, data, recipes, tasks
 
 # Sized so that a first run on the packaged sample ends within two minutes on two cores.
 _SAMPLE_RECIPE = {"epochs": 2, "batch_size": 32}
@@ -19,13 +19,16 @@ def training_parser(description: str | None) -> argparse.ArgumentParser:
     add(
         "--data",
         default="sample",
-        help="a folder, an .npz file or a TFDS name (default: the sample)",
+        help="a folder, a .csv or .npz file, or a TFDS name (default: the sample)",
     )
     add("--image-size", type=int, help="the side that images are scaled and cropped to")
+    add("--task", choices=tasks.TASKS, help="default: what the form of the labels implies")
+    add("--bit-depth", type=int, help="the bits in use in 16-bit images")
+    add("--balanced", action="store_true", help="weigh every class alike, however rare")
     add("--skip-unreadable", action="store_true", help="leave out damaged images")
     add("--model", default="resnet20", choices=applications.CLASSIFIERS)
     add("--weights", help="imagenet (the default to fine-tune), cifar100 or a file")
-    add("--recipe", default="fast", choices=recipes.RECIPES)
+    add("--recipe", choices=recipes.RECIPES, help="default: finetune with --weights, or else fast")
     add("--epochs", type=int)
     add("--batch-size", type=int)
     add("--learning-rate", type=float)
@@ -34,14 +37,22 @@ def training_parser(description: str | None) -> argparse.ArgumentParser:
 
 
 def dataset(options: argparse.Namespace) -> data.Dataset:
-    return data.load(options.data, options.image_size, skip_unreadable=options.skip_unreadable)
+    return data.load(
+        options.data,
+        options.image_size,
+        options.task,
+        options.bit_depth,
+        skip_unreadable=options.skip_unreadable,
+    )
 
 
-def recipe(options: argparse.Namespace) -> recipes.Recipe:
+def recipe(options: argparse.Namespace, dataset: data.Dataset) -> recipes.Recipe:
     given = {name: getattr(options, name) for name in ("epochs", "batch_size", "learning_rate")}
     changes = {name: value for name, value in given.items() if value is not None}
-    is_first_run = (options.data, options.recipe) == ("sample", "fast")
-    return recipes.get(options.recipe, **(_SAMPLE_RECIPE | changes if is_first_run else changes))
+    name = options.recipe or dataset.task.recipe(is_pretrained=options.weights is not None)
+    print(f"Recipe {name!r}, for {dataset.task.name}.", flush=True)
+    is_first_run = (options.data, name) == ("sample", "fast")
+    return recipes.get(name, **(_SAMPLE_RECIPE | changes if is_first_run else changes))
 
 
 def weights(options: argparse.Namespace) -> str | None:

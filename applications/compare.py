@@ -18,14 +18,16 @@ def main() -> None:
     parser.add_argument("--output", default="runs/compare", help="default: %(default)s")
     options = parser.parse_args()
 
+    dataset = _arguments.dataset(options)
     report = recipes.compare(
         options.model,
-        _arguments.dataset(options),
-        _arguments.recipe(options),
+        dataset,
+        _arguments.recipe(options, dataset),
         options.output,
         blocks=options.blocks,
         seeds=options.seeds,
         weights=_arguments.weights(options),
+        class_weight="balanced" if options.balanced else None,
         precision=options.precision,
         verbose=_arguments.verbosity(),
     )

@@ -13,10 +13,15 @@ def main() -> None:
     parser.add_argument("images", nargs="+", help="image files, or folders of them")
     parser.add_argument("--top", type=int, default=3, help="classes to list (default: %(default)s)")
     parser.add_argument("--image-size", type=int, help="needed only if the model takes any size")
+    parser.add_argument("--bit-depth", type=int, help="needed only if the model carries none")
     options = parser.parse_args()
 
     results = recipes.predict(
-        options.model, options.images, options.top, image_size=options.image_size
+        options.model,
+        options.images,
+        options.top,
+        image_size=options.image_size,
+        bit_depth=options.bit_depth,
     )
     for path, best in results.items():
         print(f"{path}: {', '.join(f'{name} {score:.1%}' for name, score in best)}")

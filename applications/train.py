@@ -17,7 +17,8 @@ def main() -> None:
     parser.add_argument("--output", default="runs/train", help="default: %(default)s")
     options = parser.parse_args()
 
-    recipe, dataset = _arguments.recipe(options), _arguments.dataset(options)
+    dataset = _arguments.dataset(options)
+    recipe = _arguments.recipe(options, dataset)
     context = None if options.context == "none" else options.context
     keras.utils.set_random_seed(options.seed)
     model = applications.CLASSIFIERS[options.model](
@@ -25,22 +26,23 @@ def main() -> None:
         input_shape=dataset.image_shape,
         classes=len(dataset.class_names),
         context=context,
+        classifier_activation=dataset.task.activation,
     )
     print(
         f"Training {model.name} with context={context} on {len(dataset.train):,} images.",
         flush=True,
     )
-    history = recipes.fit(
+    recipes.fit(
         model,
         dataset,
         recipe,
         options.output,
         seed=options.seed,
+        class_weight="balanced" if options.balanced else None,
         precision=options.precision,
         verbose=_arguments.verbosity(),
     )
-    accuracy = history.history["val_top1"][-1]
-    print(f"Accuracy on {len(dataset.validation):,} held-out images: {accuracy:.1%}")
+    print(f"\n{recipes.evaluate(model, dataset)}")
     print(f"Saved model.keras and curves.png in {options.output}")
 
 

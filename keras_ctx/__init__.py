@@ -3,7 +3,7 @@
 from keras_ctx import analysis, applications, data, export, layers, recipes, tasks
 from keras_ctx.surgery import find_sites, insert_blocks
 
-__version__ = "0.3.0"
+__version__ = "0.4.0"
 
 __all__ = [
     "analysis",

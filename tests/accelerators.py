@@ -40,7 +40,7 @@ def one_epoch_on(generation, count, folder):
 
 
 def overflow_on_the_second():
-    strategy = tf.distribute.MirroredStrategy(["CPU:0", "CPU:1"])
+    strategy = _backend._mirrored(("CPU:0", "CPU:1"))
     with strategy.scope():
         weight, optimizer = keras.Variable([1.0]), LossScale(recipes.SGD(0.1))
         optimizer.build([weight])

@@ -49,7 +49,8 @@ def test_muon_picks_its_kernels(kernels, expected):
             keras.layers.Conv2D(8, 3, padding="same", name="wide"),
             keras.layers.DepthwiseConv2D(3, name="depthwise"),
             keras.layers.Conv2D(8, 1, name="narrow"),
-            layers.SqueezeExcite(2, name="block"),
+            layers.C3(name="block"),
+            layers.SqueezeExcite(2, name="excitation"),
             keras.layers.Dense(5, name="head"),
         ]
     )

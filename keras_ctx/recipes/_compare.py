@@ -2,6 +2,7 @@
 
 import copy
 import dataclasses
+import inspect
 import os
 import re
 import statistics
@@ -137,6 +138,8 @@ def _builder(
     is_last = keras.config.image_data_format() == "channels_last"
     shape = dataset.image_shape if is_last else (channels, height, width)
     options = {"input_shape": shape, "classes": len(dataset.class_names), "weights": weights}
+    if dataset.task.activation != "softmax" and _takes(model, "classifier_activation"):
+        options["classifier_activation"] = dataset.task.activation
 
     def build(block: BlockLike | None) -> keras.Model:
         # With a block, the CIFAR-100 weights would be those of another backbone.
@@ -145,6 +148,11 @@ def _builder(
         return insert_blocks(model(**options, context=None), block, after)
 
     return build
+
+
+def _takes(function: Callable[..., Any], name: str) -> bool:
+    parameters = inspect.signature(function).parameters
+    return name in parameters or any(p.kind is p.VAR_KEYWORD for p in parameters.values())
 
 
 def _start(model: keras.Model, source: str | None) -> str:

@@ -145,9 +145,8 @@ def fit(
             checkpoint = keeper.checkpoint
             assign(network.variables, checkpoint.model)
             if checkpoint.epoch:
-                _hand_over(
-                    model, card, phases(recipe)[-1].optimizer(feed.steps, model), objective()
-                )
+                card.give(model)
+                model.compile(phases(recipe)[-1].optimizer(feed.steps, model), **objective())
         if writable:
             _run.write_results(writable, _to_save(network, feed, card), checkpoint.history)
 
@@ -211,13 +210,6 @@ def _resuming(
         f"Resuming the run in {folder} after epoch {checkpoint.epoch} of {recipe.epochs}, "
         f"in {choices.precision}."
     )
-
-
-def _hand_over(model: keras.Model, card: Card, optimizer: Any, objective: dict[str, Any]) -> None:
-    card.give(model)
-    if "loss" in objective:
-        objective["loss"].card = card.as_name()
-        model.compile(optimizer, **objective)
 
 
 def _to_save(model: keras.Model, feed: Feed, card: Card) -> keras.Model:

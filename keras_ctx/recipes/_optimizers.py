@@ -12,6 +12,7 @@ from keras_ctx._ops.tensors import Tensor
 
 MUON_KERNELS = ("3x3", "all")
 _FULL_RATE_RATIO = 64 / 100  # that of ResNet-20's head on CIFAR-100
+_EXCITATION_KERNELS = ("squeeze_kernel", "excite_kernel")
 _BOTTLENECK_BIASES, _REVIVAL = ("squeeze_bias", "coder_in_bias"), 0.02
 _LEAST_NORM = 0.1  # of a column. A smaller kernel, such as one of zeros, is free to grow
 _NEWTON_SCHULZ = (3.4445, -4.7750, 2.0315)  # Jordan et al., 2024
@@ -95,8 +96,9 @@ class Muon(SGD):
     Each such kernel keeps its norm, which stands in for weight decay, and its step is in proportion
     to that norm. Depthwise kernels and `Dense` layers always take SGD.
 
-    Steps of that size soon push a unit of a block's bottleneck to where its ReLU is off for every
-    image, and no gradient brings it back. So its bias rises while its gradient is exactly zero.
+    Such steps do not shrink with the gradient, so they would drive an excitation's sigmoid into
+    saturation. Its kernels take SGD too, with no decay. And no gradient brings back a unit of a
+    bottleneck whose ReLU is off for every image, so its bias rises while that lasts.
 
     Args:
         kernel_rate: The rate of those kernels, as a multiple of `learning_rate`.
@@ -123,6 +125,7 @@ class Muon(SGD):
             super().build(variables)
             # Chosen here, because a distribution strategy hands `update_step` unnamed replicas.
             self._sgd_rates = tuple(map(self._sgd_rate, variables))
+            self._excites = tuple(v.name.endswith(_EXCITATION_KERNELS) for v in variables)
             self._revives = tuple(v.name.endswith(_BOTTLENECK_BIASES) for v in variables)
 
     def update_step(self, gradient: Tensor, variable: Any, learning_rate: Tensor) -> None:
@@ -131,6 +134,10 @@ class Muon(SGD):
         if self._revives[index]:
             is_off = ops.cast(ops.equal(gradient, 0), variable.dtype)
             self.assign_add(variable, _REVIVAL * ops.cast(learning_rate, variable.dtype) * is_off)
+        if self._excites[index]:
+            direction = self._accelerate(gradient, variable, self.momentum, self.nesterov)
+            self.assign_sub(variable, ops.cast(learning_rate, variable.dtype) * direction)
+            return
         if sgd_rate is not None:
             super().update_step(gradient, variable, learning_rate * sgd_rate)
             return

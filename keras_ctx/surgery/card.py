@@ -3,10 +3,12 @@
 Keras has no place for such notes. A layer's name is the one text that it saves, restores without
 this package, and keeps through `compile`. So a model with a card writes one more layer into its
 config: a stock `Identity` at the end, whose name is the card. Its graph in memory is unchanged.
+A model whose class writes its own config has no room for a layer, and adds the card to its name.
 """
 
 import base64
 import dataclasses
+import functools
 import json
 from typing import Any
 
@@ -54,19 +56,18 @@ class Card:
         last = _last(model)
         if isinstance(last, Metadata):
             return cls(class_names=list(last.class_names), crop=last.crop)
-        if isinstance(last, keras.Model) and (card := cls.of(last)) != cls():
-            is_scaled = card.input_range != PIXELS and ends.scales_pixels(model)
-            return dataclasses.replace(card, input_range=PIXELS) if is_scaled else card
-        # A model that writes its own config has no room for a layer. Its loss carries the card.
-        name = getattr(last, "name", "")
-        on_loss = None if _has_room(model) else getattr(getattr(model, "loss", None), "card", None)
-        return cls.from_name(on_loss or name)
+        for name in (getattr(last, "name", ""), model.name):
+            if _PREFIX in name:
+                return cls.from_name(name)
+        card = cls.of(last) if isinstance(last, keras.Model) else cls()
+        is_scaled = card.input_range != PIXELS and ends.scales_pixels(model)
+        return dataclasses.replace(card, input_range=PIXELS) if is_scaled else card
 
     @classmethod
     def from_name(cls, name: str) -> "Card":
-        if not name.startswith(_PREFIX):
+        if _PREFIX not in name:
             return cls()
-        fields = json.loads(base64.urlsafe_b64decode(name.removeprefix(_PREFIX) + "=="))
+        fields = json.loads(base64.urlsafe_b64decode(name.partition(_PREFIX)[2] + "=="))
         if unknown := fields.keys() - {field.name for field in dataclasses.fields(cls)}:
             raise ValueError(
                 f"A newer keras_ctx saved this model, with {unknown}. Upgrade to use it."
@@ -81,7 +82,7 @@ class Card:
 
     def give(self, model: keras.Model) -> None:
         """Make this the card of `model`, and of each file that is saved from it."""
-        if self != Card.of(model):
+        if self != Card() or Card.of(model) != Card():
             vars(model)["get_config"] = _ConfigWithCard(model, self)
 
 
@@ -89,13 +90,19 @@ class _ConfigWithCard:
     """Stands in for one model's `get_config`."""
 
     def __init__(self, model: keras.Model, card: Card) -> None:
+        functools.update_wrapper(self, type(model).get_config)  # Keras reads its attributes
         self.model, self.card, self.last = model, card, _last(model)
 
     def __call__(self) -> dict[str, Any]:
         model, last = self.model, self.last
         config: dict[str, Any] = type(model).get_config(model)
-        if not _has_room(model) or last is not _last(model):
+        if last is not _last(model):  # it has been extended since
             return config
+        if not (graph.has_graph(model) and type(model).__module__.startswith("keras.")):
+            name = model.name.partition(f".{_PREFIX}")[0]
+            return (
+                config | {"name": f"{name}.{self.card.as_name()}"} if "name" in config else config
+            )
         is_card = isinstance(last, Metadata) or getattr(last, "name", "").startswith(_PREFIX)
         outputs = last.input if is_card else graph.outputs_of(model)  # type: ignore[union-attr]
         dtype = keras.tree.flatten(outputs)[0].dtype
@@ -105,10 +112,6 @@ class _ConfigWithCard:
             return config | {"layers": [*kept, keras.saving.serialize_keras_object(layer)]}
         longer = keras.Model(graph.inputs_of(model), layer(outputs)).get_config()
         return config | {key: longer[key] for key in ("layers", "input_layers", "output_layers")}
-
-
-def _has_room(model: keras.Model) -> bool:
-    return graph.has_graph(model) and type(model).__module__.startswith("keras.")
 
 
 def _last(model: keras.Model) -> keras.Operation | None:

@@ -100,6 +100,7 @@ class Rewired:
         plain = keras.Model(graph.inputs_of(model), graph.outputs_of(model), name=model.name)
         return {
             "class": keras.saving.get_registered_name(self.original_class),
+            "name": model.name,
             "graph": plain.get_config(),
             "attributes": _mapped(_attributes(model), lambda value: {"leaf": described(value)}),
         }
@@ -109,7 +110,7 @@ class Rewired:
         kind = keras.saving.get_registered_object(config["class"])
         if kind is None:
             raise ValueError(f"Import the package that defines {config['class']} before loading.")
-        plain = keras.Model.from_config(config["graph"])
+        plain = keras.Model.from_config(config["graph"] | {"name": config["name"]})
         operations = {operation.name: operation for operation in plain.operations}
 
         def restored(value: Any) -> Any:

@@ -10,22 +10,19 @@ from keras_ctx._ops.tensors import Tensor
 
 
 class _Weighted(keras.losses.Loss):
-    """`card` is that of a model whose own config has no room for it."""
-
     def __init__(
         self,
         from_logits: bool,
         smoothing: float,
         class_weights: list[float] | None = None,
-        card: str | None = None,
         **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs)
         self.from_logits, self.smoothing = from_logits, smoothing
-        self.class_weights, self.card = class_weights, card
+        self.class_weights = class_weights
 
     def get_config(self) -> dict[str, Any]:
-        names = "from_logits", "smoothing", "class_weights", "card"
+        names = "from_logits", "smoothing", "class_weights"
         return super().get_config() | {name: getattr(self, name) for name in names}
 
 

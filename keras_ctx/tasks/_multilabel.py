@@ -27,6 +27,7 @@ class MultiLabel(Task):
 
     titles: ClassVar = {"mean_ap": "Mean AP"}
     takes: ClassVar = ("logits", "sigmoid")
+    activation: ClassVar = "sigmoid"
 
     def counts(self, labels: np.ndarray) -> np.ndarray:
         return np.asarray(labels.sum(axis=0, dtype="int64"))

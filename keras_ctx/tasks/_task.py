@@ -53,6 +53,8 @@ class Task:
     """The heading of each metric. The first is the one that models are compared by."""
     takes: ClassVar[tuple[str, ...]] = ("logits", "softmax", "log_softmax")
     """The outputs that it can train and read."""
+    activation: ClassVar[str] = "softmax"
+    """What a new model for it should end in."""
 
     def __init_subclass__(cls) -> None:
         cls.name = cls.__name__.lower()
@@ -170,9 +172,9 @@ class Task:
                 n for n, task in TASKS.items() if task is not type(self) and kind in task.takes
             ]
             raise ValueError(
-                f"Expected a model for {self.name} to end in {' or '.join(self.takes[:2])}. "
+                f"Expected a model for {self.name} to end in logits or a {self.activation}. "
                 f"Received one that ends in {kind}. Change its last activation, as with "
-                f"`classifier_activation={self.takes[1]!r}`, or pass `task={others[0]!r}`."
+                f"`classifier_activation={self.activation!r}`, or pass `task={others[0]!r}`."
             )
         return dataclasses.replace(self, outputs=kind)
 
