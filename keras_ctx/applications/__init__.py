@@ -6,6 +6,7 @@ import keras
 
 from keras_ctx.applications._decode import class_names, decode_predictions, default_names
 from keras_ctx.applications._deeplab import DeepLabV2
+from keras_ctx.applications._faster_rcnn import FasterRCNN
 from keras_ctx.applications._mobilenet import MobileNet
 from keras_ctx.applications._resnet import (
     CifarResNet,
@@ -40,6 +41,7 @@ __all__ = [
     "CLASSIFIERS",
     "CifarResNet",
     "DeepLabV2",
+    "FasterRCNN",
     "MobileNet",
     "ResNet18",
     "ResNet20",

@@ -22,6 +22,7 @@ _FORMATS = ("JPEG", "PNG", "WEBP", "TIFF", "BMP", "GIF", "AVIF", "PPM")
 _DETAIL = 2  # random crops zoom in, so images keep this multiple of the size that the model takes
 _LARGEST_KEPT_SIDE = 320
 _SMALL_PIXELS = 100 * 100
+_PADDING = 114
 _EXHAUSTED = (errno.ENOMEM, errno.EMFILE, errno.ENFILE)
 _TURNS = {  # by the value of EXIF's orientation tag
     2: Image.Transpose.FLIP_LEFT_RIGHT,
@@ -43,13 +44,15 @@ class Picture(NamedTuple):
     """Upright, uint8 and (H, W, channels)."""
     peak: int | None
     """The largest value, if the file has more than 8 bits."""
+    shape: tuple[int, int]
+    """The upright height and width, before any shrinking."""
 
 
 def stored_size(source: Source) -> tuple[int, int] | None:
     """Return the upright (height, width) from the header alone, or None if there is none."""
     try:
         with _open(source) as image:
-            is_turned = "exif" in image.info and _orientation(image) > 4
+            is_turned = "exif" in image.info and 4 < _orientation(image) < 9
             return image.size if is_turned else image.size[::-1]
     except Exception:  # `decode` reports the cause
         return None
@@ -61,15 +64,19 @@ def decode(
     """Return a file's picture, shrunk if it is far larger than `size`."""
     least, peak = _DETAIL * max(size) if size else MAX_PIXELS, None
     with opened(source) as file:
+        width, height = file.size
         file.draft(None, (least, least))
         image: Image.Image = file
         if _depth.is_deep(file):
             image, peak = _depth.reduce(file, lambda: _open(source), bit_depth or 16)
         image = upright(_flatten(image), file)
+        shape = (width, height) if 4 < _orientation(file) < 9 else (height, width)
     if min(image.size) > least:
         width, height = (round(side * least / min(image.size)) for side in image.size)
         image = image.resize((width, height), Image.Resampling.BILINEAR)
-    return Picture(np.atleast_3d(np.asarray(image.convert("L") if channels == 1 else image)), peak)
+    return Picture(
+        np.atleast_3d(np.asarray(image.convert("L") if channels == 1 else image)), peak, shape
+    )
 
 
 @contextlib.contextmanager
@@ -112,6 +119,8 @@ def cut(image: np.ndarray, box: Box, size: tuple[int, int]) -> np.ndarray:
     """Return `box` of an (H, W, C) image, resized to `size`."""
     if image.shape[:2] == size and box == (0, 0, size[1], size[0]):
         return image
+    if min(box[:2]) < 0 or box[2] > image.shape[1] or box[3] > image.shape[0]:
+        return _padded(image, box, size)
     is_rgb = image.dtype == np.uint8 and image.shape[2] == 3
     planes = [image] if is_rgb else np.moveaxis(image.astype("float32"), 2, 0)
     resized = [
@@ -157,6 +166,22 @@ def sample_sizes(sources: Sequence[Source], count: int) -> list[tuple[int, int]]
     """Return the stored sizes of about `count` evenly spaced files. Streams are left unread."""
     spaced = sources[:: max(1, len(sources) // count)]
     return list(filter(None, (stored_size(s) for s in spaced if isinstance(s, str | os.PathLike))))
+
+
+def _padded(image: np.ndarray, box: Box, size: tuple[int, int]) -> np.ndarray:
+    """As `cut`, with grey in each pixel that is not wholly inside the image."""
+    corner, shape = np.array([box[1], box[0]]), np.array(image.shape[:2])
+    step = (np.array([box[3], box[2]]) - corner) / size
+    first = np.clip(np.ceil(-corner / step - 1e-6), 0, size).astype(int)
+    last = np.clip(np.floor((shape - corner) / step + 1e-6), 0, size).astype(int)
+    result = np.full((*size, image.shape[2]), _PADDING, image.dtype)
+    if (last > first).all():
+        (top, left), (bottom, right) = np.clip(
+            corner + np.array([first, last]) * step, 0, shape
+        ).tolist()
+        inside = cut(image, (left, top, right, bottom), tuple((last - first).tolist()))
+        result[first[0] : last[0], first[1] : last[1]] = inside
+    return result
 
 
 def _open(source: Source) -> ImageFile.ImageFile:

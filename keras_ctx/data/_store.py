@@ -28,6 +28,8 @@ class DecodingStore:
         self._bit_depth = bit_depth
         self.peaks: dict[int, int] = {}
         """The largest value in each 16-bit image that has been read."""
+        self.shapes = np.zeros((count, 2), "int32")
+        """The full height and width of each image that has been read."""
         self._entries = np.zeros((count, 3), "int64")  # offset, height and width; zeros if absent
         self._file = tempfile.TemporaryFile()  # noqa: SIM115
         weakref.finalize(self, self._file.close)
@@ -42,8 +44,11 @@ class DecodingStore:
                 self._file.seek(offset)
                 pixels = self._file.read(height * width * self._channels)
                 return np.frombuffer(pixels, "uint8").reshape(height, width, self._channels)
-        image, peak = decode(self._source(index), self._size, self._channels, self._bit_depth)
+        image, peak, shape = decode(
+            self._source(index), self._size, self._channels, self._bit_depth
+        )
         with self._lock:
+            self.shapes[index] = shape
             if peak is not None:
                 self.peaks[index] = peak
             if self._used + image.nbytes <= self._room:

@@ -30,12 +30,15 @@ class Augmentation:
         flip: Left to right: `"random"`, `"alternate"` (each image on every other epoch) or `None`.
         min_area: If set, first crop between this share and all of the image, at proportions
             between 3:4 and 4:3.
+        scale: If set, first enlarge the image by a factor between these two, from the size that it
+            has outside training. It is then cut or padded at a random place.
     """
 
     shift: int = 0
     fill: str = "zeros"
     flip: str | None = None
     min_area: float | None = None
+    scale: tuple[float, float] | None = None
 
     def __post_init__(self) -> None:
         _checks.integer("shift", self.shift, least=0)
@@ -43,6 +46,11 @@ class Augmentation:
         _checks.choice("flip", self.flip, ("random", "alternate", None))
         if self.min_area is not None:
             _checks.number("min_area", self.min_area, "(0, 1]")
+        if self.scale is not None:
+            is_pair = isinstance(self.scale, list | tuple) and len(self.scale) == 2
+            if not is_pair or self.min_area is not None:
+                _checks.reject("scale", "two factors, and not set beside `min_area`", self.scale)
+            vars(self)["scale"] = tuple(_checks.number("scale", x, "(0, inf)") for x in self.scale)
 
 
 def plain_batch(
@@ -56,9 +64,7 @@ def framed(
     images: Iterable[np.ndarray], size: tuple[int, int], crop: float = 1.0, task: Task = _PLAIN
 ) -> tuple[np.ndarray, list[Frame]]:
     """Return images as a model of `task` sees them outside training, and how they were cut."""
-    return _cut_all(
-        images, size, lambda _, shape: task.box(shape, size, crop) or centre(shape, size, crop)
-    )
+    return _cut_all(images, size, lambda _, shape: _usual_box(shape, size, crop, task))
 
 
 def training_batch(
@@ -79,7 +85,15 @@ def training_batch(
     indices = _shuffle(len(split), seed, epoch)[position * batch_size :][:batch_size][share]
     draws = np.random.default_rng([seed, 1, step]).random((batch_size, 25))[share]
     sources, least = map(split.image, indices), augmentation.min_area
-    if least is None:
+    if (scale := augmentation.scale) is not None:
+        images, frames = _cut_all(
+            sources,
+            size,
+            lambda i, shape: _scaled_box(
+                shape, _usual_box(shape, size, 1.0, task), scale, draws[i, 3:]
+            ),
+        )
+    elif least is None:
         images, frames = framed(sources, size, task=task)
     else:
         images, frames = _cut_all(
@@ -99,7 +113,7 @@ def training_batch(
         flipped = parity % 2 == 1 if augmentation.flip == "alternate" else draws[:, 2] < 0.5
         images[flipped] = images[flipped, :, ::-1]
     moves = zip(frames, (shift - corners).tolist(), flipped.tolist(), strict=True)
-    frames = [Frame(frame.shape, frame.box, tuple(move), flip) for frame, move, flip in moves]
+    frames = [Frame(*frame[:3], tuple(move), flip) for frame, move, flip in moves]
     return images, task.targets(split.labels[indices], frames, size)
 
 
@@ -108,7 +122,7 @@ def _cut_all(
 ) -> tuple[np.ndarray, list[Frame]]:
     parts, frames = [], []
     for index, image in enumerate(images):
-        frames.append(Frame(image.shape[:2], box(index, image.shape[:2])))
+        frames.append(Frame(image.shape[:2], box(index, image.shape[:2]), size))
         parts.append(cut(image, frames[-1].box, size))
     return np.stack(parts, dtype="float32"), frames
 
@@ -116,6 +130,19 @@ def _cut_all(
 @functools.lru_cache(maxsize=4)
 def _shuffle(count: int, seed: int, epoch: int) -> np.ndarray:
     return np.random.default_rng([seed, 0, epoch + 1]).permutation(count)
+
+
+def _usual_box(shape: tuple[int, int], size: tuple[int, int], crop: float, task: Task) -> Box:
+    return task.box(shape, size, crop) or centre(shape, size, crop)
+
+
+def _scaled_box(
+    shape: tuple[int, int], usual: Box, scale: tuple[float, float], draws: np.ndarray
+) -> Box:
+    factor = scale[0] * (scale[1] / scale[0]) ** draws[2]
+    width, height = (usual[2] - usual[0]) / factor, (usual[3] - usual[1]) / factor
+    left, top = draws[0] * (shape[1] - width), draws[1] * (shape[0] - height)
+    return left, top, left + width, top + height
 
 
 def _random_box(

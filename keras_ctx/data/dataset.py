@@ -48,6 +48,15 @@ class Split:
     def subset(self, indices: np.ndarray) -> "Split":
         return dataclasses.replace(self, rows=self.rows[indices], labels=self.labels[indices])
 
+    def joined(self, other: "Split") -> "Split":
+        """Return this split and another of the same source as one."""
+        if other.store is not self.store:
+            raise ValueError("Only splits of files from one call of `load` can be joined.")
+        rows, labels = (
+            np.concatenate([getattr(s, n) for s in (self, other)]) for n in ("rows", "labels")
+        )
+        return dataclasses.replace(self, rows=rows, labels=labels)
+
     def contents(self) -> np.ndarray:
         """Return a number for each image, which only identical images share."""
         if self.digests is not None:

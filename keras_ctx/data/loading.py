@@ -3,6 +3,7 @@
 import dataclasses
 import os
 import re
+import warnings
 from pathlib import Path
 from typing import Any
 
@@ -11,12 +12,16 @@ import numpy as np
 from keras_ctx import _checks, tasks
 from keras_ctx.data import _depth
 from keras_ctx.data._arrays import from_npz, from_pairs
+from keras_ctx.data._boxes import from_boxes, has_boxes
 from keras_ctx.data._csv import from_csv
-from keras_ctx.data._folders import from_folder
+from keras_ctx.data._dense import child
+from keras_ctx.data._folders import from_folder, split_folders
+from keras_ctx.data._listing import subfolders
+from keras_ctx.data._masks import from_masks, has_masks
 from keras_ctx.data._tfds import from_tfds
 from keras_ctx.data.dataset import SPLITS, ClassNames, Dataset, Loaded, Request
 from keras_ctx.data.names import renamed
-from keras_ctx.data.splits import hold_out, report_shared
+from keras_ctx.data.splits import hold_out, report_shared, role
 
 _SAMPLE = Path(__file__).parent / "sample" / "fashion_mnist.npz"
 _TFDS_NAME = re.compile(r"[a-z]\w*(/[\w.-]+)?(:[\d.*]+)?")
@@ -37,7 +42,8 @@ def load(
     """Load and check a set of labelled images.
 
     Args:
-        source: `"sample"`, a folder, a `.csv` or `.npz` file, a TFDS name, `(images, labels)` or
+        source: `"sample"`, a folder of classes, of images and masks, or in Pascal VOC's or COCO's
+            layout, a `.csv`, `.json` or `.npz` file, a TFDS name, `(images, labels)` or
             `(paths, labels)`, or two or three such pairs: training, validation and test. A path
             wins over a TFDS name.
         image_size: The side, or (height, width), of the batches. By default arrays keep their
@@ -117,7 +123,8 @@ def require_classes(task: tasks.Task, labels: Any) -> None:
     names = task.class_names
     if isinstance(task, tasks.Classification) and len(names) < 2:
         raise ValueError(f"Expected at least two classes. Received: {names}")
-    if empty := [names[number] for number in np.flatnonzero(task.counts(labels) == 0)[:20]]:
+    empty = [names[number] for number in np.flatnonzero(task.counts(labels) == 0)[:20]]
+    if empty and task.needs_every_class:
         counting = " Labels count from 0." if empty[0] == "0" else ""
         raise ValueError(f"These classes have no training images: {empty}.{counting}")
 
@@ -135,12 +142,41 @@ def _from_source(source: Any, request: Request) -> Loaded:
         )
     path = _SAMPLE if source == "sample" else Path(source).expanduser()
     if path.is_dir():
-        return from_folder(path, request)
+        return _from_any_folder(path, request)
+    if path.is_file() and path.suffix.lower() == ".json":
+        return from_boxes(path, {}, request)
     if path.is_file():
         return (from_csv if path.suffix.lower() in (".csv", ".tsv") else from_npz)(path, request)
     if isinstance(source, str) and _TFDS_NAME.fullmatch(source):
         return from_tfds(source, request)
     raise FileNotFoundError(f"There is no folder or file at {path}.")
+
+
+def _from_any_folder(root: Path, request: Request) -> Loaded:
+    if request.task in (tasks.Classification.name, tasks.MultiLabel.name):
+        return from_folder(root, request)
+    home = root
+    while len(inner := subfolders(home)) == 1 and not (role(*inner) or any(home.glob("[!.]*.*"))):
+        (home,) = inner.values()  # such as VOCdevkit/VOC2012
+    with warnings.catch_warnings(action="ignore"):  # `from_folder` would give them again
+        splits = {} if child(home, "images", "annotations") else split_folders(home)
+    sources = {
+        tasks.Segmentation.name: (has_masks, from_masks),
+        tasks.Detection.name: (has_boxes, from_boxes),
+    }
+    found = [
+        name
+        for name, (has, _) in sources.items()
+        if request.task in (None, name) and has(home, splits)
+    ]
+    if len(found) > 1:
+        raise ValueError(f"{home} has both masks and boxes. Pass `task=` as one of {found}.")
+    if request.task in sources and not found:
+        raise ValueError(
+            f"Expected {root} to hold data for {request.task}: `images/` beside `masks/`, Pascal "
+            "VOC's layout, or COCO's."
+        )
+    return sources[found[0]][1](home, splits, request) if found else from_folder(root, request)
 
 
 def _is_pair(value: Any) -> bool:

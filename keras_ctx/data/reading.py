@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterable, Sequence
+from typing import Any
 
 import numpy as np
 
@@ -55,12 +56,15 @@ def read_framed(
 
     def read(index: int) -> None:
         is_timms = interpolation == "bicubic"
-        image, peak = decode(sources[index], None if is_timms else size, channels, bit_depth)
-        peaks[str(sources[index])] = peak or 0
+        source = sources[index]
+        image, peak, shape = decode(source, None if is_timms else size, channels, bit_depth)
+        peaks[str(source)] = peak or 0
         if is_timms:
             image = resize_and_crop(image, size, crop)
-        images[index : index + 1], (frames[index],) = framed(
-            [image], size, 1.0 if is_timms else crop, task
+        images[index : index + 1], (frame,) = framed([image], size, 1.0 if is_timms else crop, task)
+        box: Any = tuple(np.multiply(frame.box, np.tile(np.divide(shape, frame.shape)[::-1], 2)))
+        frames[index] = Frame(
+            shape, box, size, photo=lambda: decode(source, None, 3, bit_depth).pixels
         )
 
     if failures := read_each(read, sources):

@@ -4,11 +4,14 @@ from keras_ctx.layers._block import Block
 from keras_ctx.layers._c3 import C3
 from keras_ctx.layers._cbam import CBAM
 from keras_ctx.layers._context_aware_residual import ContextAwareResidual
+from keras_ctx.layers._detections import Detections
 from keras_ctx.layers._gated import Gated
 from keras_ctx.layers._metadata import Metadata
 from keras_ctx.layers._mscam import MSCAM
 from keras_ctx.layers._mssam import MSSAM
+from keras_ctx.layers._proposals import Proposals
 from keras_ctx.layers._resize_like import ResizeLike
+from keras_ctx.layers._roi_align import RoIAlign
 from keras_ctx.layers._squeeze_excite import SqueezeExcite
 
 BLOCKS: dict[str, type[Block]] = {
@@ -24,8 +27,11 @@ __all__ = [
     "MSSAM",
     "Block",
     "ContextAwareResidual",
+    "Detections",
     "Gated",
     "Metadata",
+    "Proposals",
     "ResizeLike",
+    "RoIAlign",
     "SqueezeExcite",
 ]

@@ -76,7 +76,8 @@ def compare(
     if isinstance(model, keras.Model):
         _checks.choice("weights", weights, ["auto"])
     elif weights == "auto":
-        weights = "imagenet" if isinstance(recipe, Recipe) and recipe.fine_tunes else None
+        fine_tunes = isinstance(recipe, Recipe) and recipe.fine_tunes
+        weights = "imagenet" if fine_tunes else None
     source = None if weights is None else os.fspath(weights)
     build = _builder(model, dataset, source, after)
     folder = None if output_dir is None else Path(output_dir).expanduser()

@@ -112,7 +112,7 @@ def fit(
         else:
             feed = PipelineFeed(source, recipe, devices, inputs)
         done = _task_as_done_by(network, feed, outputs)
-        weights = done.class_weights(class_weight, feed.labels)
+        weights = done.class_weights(class_weight, feed.labels, recipe.balance)
         objective = functools.partial(done.objective, recipe.label_smoothing, weights)
         _callbacks.check(callbacks, _logged(objective(), feed), folder)
         card = dataclasses.replace(feed.card, outputs=done.outputs)
@@ -146,7 +146,8 @@ def fit(
             assign(network.variables, checkpoint.model)
             if checkpoint.epoch:
                 card.give(model)
-                model.compile(phases(recipe)[-1].optimizer(feed.steps, model), **objective())
+                if done.trainer(model) is model:
+                    model.compile(phases(recipe)[-1].optimizer(feed.steps, model), **objective())
         if writable:
             _run.write_results(writable, _to_save(network, feed, card), checkpoint.history)
 

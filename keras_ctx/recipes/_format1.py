@@ -26,9 +26,8 @@ def dataset(now: Any) -> Any:
     """In format 1, a hold-out took no notice of identical images."""
     if not isinstance(now, data.Dataset) or now.hold_out is None:
         return now
-    rows = np.concatenate([now.train.rows, now.validation.rows])
-    labels = np.concatenate([now.train.labels, now.validation.labels])
-    whole = dataclasses.replace(now.train, rows=rows, labels=labels).subset(np.argsort(rows))
+    whole = now.train.joined(now.validation)
+    whole = whole.subset(np.argsort(whole.rows))
     train, validation = hold_out(whole, *now.hold_out, now.task, contents=whole.rows)
     return dataclasses.replace(now, train=train, validation=validation)
 

@@ -51,7 +51,7 @@ class Runner:
         sample = self.inputs(np.zeros((SMALLEST_BATCH, *self.size, self.channels), "float32"))
         shapes = _inputs.output_shapes(self.model, sample)
         build = tasks.named(kind or self.card.task or tasks.implied(self.model, sample, shapes))
-        count = build.class_count(shapes, self.inputs.is_channels_first)
+        count = build.class_count(self.model, shapes)
         names = self.card.class_names or applications.default_names(count)
         return build(list(names)).for_model(self.model, sample, shapes, outputs)
 

@@ -33,13 +33,20 @@ class Phase:
             )
             own = [places[id(v)] for block in blocks for v in block.trainable_variables]
             gates = (id(block.identity_gate) for block in blocks if block.identity_start)
+            opens = self.head_only or recipe.head_throughout
+            heads = _head(model) if opens and not self.head_only and graph.has_graph(model) else ()
+            head = [
+                v for x in graph.all_layers(model) if id(x) in heads for v in x.trainable_variables
+            ]
             return RelativeAdam(
                 rate,
                 recipe.momentum,
                 weight_decay=recipe.weight_decay or None,
                 head_only=self.head_only,
                 in_blocks=own,
-                gates=[places[gate] for gate in gates if gate in places],
+                gates=[places[gate] for gate in gates if gate in places and opens],
+                head=[places[id(v)] for v in head],
+                head_ratio=recipe.head_learning_rate / recipe.learning_rate,
             )
         shared = rate, recipe.momentum, recipe.nesterov, recipe.weight_decay
         if recipe.optimizer == "muon":
@@ -88,14 +95,18 @@ def _blocks(model: keras.Model) -> list[Block]:
 
 
 def _head(model: keras.Model) -> set[int]:
-    """Return the `id` of each layer after the last feature map, and of the last with weights."""
+    """Return the `id` of each layer after the last feature map, and of the last with weights.
+
+    Our own networks name their heads' layers.
+    """
 
     def is_flat(call: graph.Call) -> bool:
         return len(call.shape) < 3
 
-    outputs = graph.trace(model).outputs
+    every, outputs = graph.trace(model)
     calls = [call for call in graph.walk_back(outputs, is_flat) if is_flat(call)]
     calls += graph.walk_back(outputs, lambda call: not graph.has_weights(call))
+    calls += [call for call in every if call.operation.name.startswith("predictions_")]
     layers = [
         c.operation for c in calls if graph.has_weights(c) and not graph.has_graph(c.operation)
     ]

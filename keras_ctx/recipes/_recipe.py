@@ -34,6 +34,9 @@ class Recipe:
         muon_momentum: The Nesterov momentum of the kernels that Muon trains.
         muon_kernels: Which those are: `"3x3"`, or `"all"` in convolutions and blocks. See `Muon`.
         muon_ratio: Their rate, as a multiple of `learning_rate`.
+        head_throughout: Whether, under Adam, the head keeps `head_learning_rate` and gates go on
+            opening while the body trains. It takes the place of a phase for the head.
+        balance: The power of the balanced class weights to use, if `fit` is given none.
     """
 
     epochs: int
@@ -55,6 +58,8 @@ class Recipe:
     muon_momentum: float = 0.8
     muon_kernels: str = "3x3"
     muon_ratio: float = 0.6
+    head_throughout: bool = False
+    balance: float = 0.0
 
     def __post_init__(self) -> None:
         checked: dict[str, Any] = {
@@ -62,6 +67,7 @@ class Recipe:
             "batch_size": _checks.integer("batch_size", self.batch_size),
             "head_epochs": _checks.integer("head_epochs", self.head_epochs, least=0),
             "nesterov": _checks.flag("nesterov", self.nesterov),
+            "head_throughout": _checks.flag("head_throughout", self.head_throughout),
             "freeze_norm": _checks.flag("freeze_norm", self.freeze_norm),
             **{name: _checks.number(name, getattr(self, name), r) for name, r in _RANGES.items()},
         }
@@ -95,6 +101,7 @@ _RANGES = {
     "muon_ratio": "(0, inf)",
     "muon_momentum": "[0, 1)",
     "warmup": "[0, 1)",
+    "balance": "[0, 1]",
     "label_smoothing": "[0, 1)",
     "validation_crop": "(0, 1]",
     "head_learning_rate": "(0, inf)",
@@ -104,6 +111,7 @@ _IMAGENET: dict[str, Any] = {
     "augmentation": Augmentation(flip="random", min_area=0.08),
     "validation_crop": 0.875,
 }
+_DENSE: dict[str, Any] = {"optimizer": "adam", "warmup": 0.05, "head_throughout": True}
 
 RECIPES: dict[str, Recipe] = {
     "fast": Recipe(
@@ -129,6 +137,33 @@ RECIPES: dict[str, Recipe] = {
         augmentation=Augmentation(flip="random", min_area=0.6),
         head_epochs=3,
         freeze_norm=True,
+    ),
+    "segment": Recipe(
+        30,
+        batch_size=4,
+        learning_rate=5e-3,
+        head_learning_rate=1e-3,
+        balance=0.5,
+        augmentation=Augmentation(flip="random", scale=(0.75, 1.5)),
+        freeze_norm=True,
+        **_DENSE,
+    ),
+    "detect": Recipe(
+        20,
+        batch_size=4,
+        learning_rate=3e-3,
+        head_learning_rate=5e-4,
+        augmentation=Augmentation(flip="random", scale=(0.8, 1.25)),
+        freeze_norm=True,
+        **_DENSE,
+    ),
+    "dense_from_scratch": Recipe(
+        100,
+        batch_size=8,
+        learning_rate=3e-2,
+        head_learning_rate=1e-3,
+        augmentation=Augmentation(flip="random", scale=(0.75, 1.5)),
+        **_DENSE,
     ),
     "c3_cifar": Recipe(160, weight_decay=1e-4, drops=(100, 140), augmentation=_PAD_AND_FLIP),
     "c3_imagenet": Recipe(90, 512, weight_decay=1e-4, drops=(30, 60), **_IMAGENET),

@@ -25,7 +25,8 @@ class RelativeAdam(keras.optimizers.Adam):
     Args:
         head_only: Whether only the head and the blocks train. The head's rate is then absolute.
         in_blocks: The places of the blocks' variables among those that are trained.
-        gates: Those of their gates.
+        gates: Those of the gates to open.
+        head: Those of variables whose rate is absolute, at `head_ratio` times the rate.
     """
 
     def __init__(
@@ -34,9 +35,12 @@ class RelativeAdam(keras.optimizers.Adam):
         head_only: bool = False,
         in_blocks: Sequence[int] = (),
         gates: Sequence[int] = (),
+        head: Sequence[int] = (),
+        head_ratio: float = 1.0,
         **kwargs: Any,
     ) -> None:
         super().__init__(*args, **kwargs)
+        self.head, self.head_ratio = frozenset(head), head_ratio
         self.head_only, self.in_blocks, self.gates = (
             head_only,
             frozenset(in_blocks),
@@ -46,14 +50,16 @@ class RelativeAdam(keras.optimizers.Adam):
     def update_step(self, gradient: Tensor, variable: Any, learning_rate: Tensor) -> None:
         rate, index = ops.cast(learning_rate, variable.dtype), self._get_variable_index(variable)
         is_in_block = index in self.in_blocks
-        if not self.head_only:
-            rate = rate * _size(variable) * (_BLOCK_BOOST if is_in_block else 1)
-        elif is_in_block and len(variable.shape) > 1:
-            rate = rate * _size(variable) * _NEW_KERNEL_BOOST
-        elif index in self.gates:
+        if index in self.gates:
             is_opening = ops.logical_and(ops.greater_equal(variable, 0), ops.less(variable, _OPEN))
             self.assign_add(variable, ops.where(is_opening, _OPENING_SPEED * rate, 0.0))
             rate = ops.where(is_opening, 0.0, rate)
+        elif index in self.head:
+            rate = rate * self.head_ratio
+        elif not self.head_only:
+            rate = rate * _size(variable) * (_BLOCK_BOOST if is_in_block else 1)
+        elif is_in_block and len(variable.shape) > 1:
+            rate = rate * _size(variable) * _NEW_KERNEL_BOOST
         super().update_step(gradient, variable, rate)
 
     def get_config(self) -> dict[str, Any]:
@@ -61,6 +67,8 @@ class RelativeAdam(keras.optimizers.Adam):
             "head_only": self.head_only,
             "in_blocks": sorted(self.in_blocks),
             "gates": sorted(self.gates),
+            "head": sorted(self.head),
+            "head_ratio": self.head_ratio,
         }
 
 

@@ -11,6 +11,7 @@ from keras_ctx.recipes._feeds import Feed
 from keras_ctx.surgery import graph
 
 _IMAGES, _FEWEST_BATCHES = 512, 4
+_VALUES = _IMAGES * 128 * 128 * 3  # larger images hold more samples, so fewer serve
 _MOST_KEPT = 0.1  # of an average's old value, after a quarter of an epoch
 
 
@@ -26,7 +27,8 @@ def lagging(model: keras.Model, steps_per_epoch: int) -> list[keras.Layer]:
 
 
 def batches_to_measure(feed: Feed) -> Any:
-    return feed.first_batches(min(feed.steps, max(_FEWEST_BATCHES, _IMAGES // feed.batch_size)))
+    images = min(_IMAGES, _VALUES // feed.sample[0].size)
+    return feed.first_batches(min(feed.steps, max(_FEWEST_BATCHES, images // feed.batch_size)))
 
 
 class Refresher(keras.callbacks.Callback):
@@ -39,7 +41,7 @@ class Refresher(keras.callbacks.Callback):
         self.norms, self.batches, self.is_stale = norms, batches, False
         self.statistics = [v for norm in norms for v in (norm.moving_mean, norm.moving_variance)]
         self.runner = _InTrainingMode(model)
-        self.runner.compile(loss=lambda _, nothing: nothing, jit_compile=jit_compile)
+        self.runner.compile(loss=_Nothing("nothing"), jit_compile=jit_compile)
 
     def on_epoch_begin(self, epoch: int, logs: Any = None) -> None:
         self.is_stale = True
@@ -68,6 +70,11 @@ class Refresher(keras.callbacks.Callback):
             self.runner.evaluate(self.batches, callbacks=[reader], verbose=0)
         for variable, values in zip(self.statistics, zip(*seen, strict=True), strict=True):
             variable.assign(np.mean(values, axis=0))
+
+
+class _Nothing(keras.losses.Loss):
+    def call(self, y_true: Tensor, y_pred: Tensor) -> Tensor:
+        return y_pred
 
 
 class _InTrainingMode(keras.Model):

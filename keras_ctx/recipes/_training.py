@@ -58,7 +58,7 @@ def train(
                 assign(kept.variables, saved[-len(kept.variables) :])
             norms = _statistics.lagging(model, feed.steps)
             first = (
-                [_statistics.Refresher(trainer, norms, measured, choices.jit_compile)]
+                [_statistics.Refresher(model, norms, measured, choices.jit_compile)]
                 if norms
                 else []
             )

@@ -50,7 +50,7 @@ def has_graph(layer: keras.Operation) -> bool:
     if not isinstance(layer, keras.Model) or not isinstance(function_of(layer), keras.Function):
         return False
     methods = type(layer).call, type(layer).train_step
-    return all(method.__module__.startswith("keras.") for method in methods)
+    return all(str(method.__module__).startswith("keras.") for method in methods)
 
 
 def is_stock(operation: keras.Operation) -> bool:
@@ -59,7 +59,7 @@ def is_stock(operation: keras.Operation) -> bool:
         return False
     names = ("call", "transform", "gated_transform", "convolution_op")
     methods = filter(None, (getattr(type(operation), name, None) for name in names))
-    return all(method.__module__.startswith(("keras.", "keras_ctx.")) for method in methods)
+    return all(str(method.__module__).startswith(("keras.", "keras_ctx.")) for method in methods)
 
 
 def require_graph(model: Any) -> None:

@@ -14,13 +14,42 @@ from keras_ctx.tasks._task import Frame, Judged, Size, Task
 
 
 @dataclasses.dataclass(frozen=True)
-class Classification(Task):
+class _OneOfSeveral(Task):
+    """Classes that exclude each other. One unit may stand for the second of two."""
+
+    has_one_unit: bool = False
+
+    @property
+    def from_logits(self) -> bool:
+        return self.outputs in ("logits", "log_softmax")
+
+    def _probabilities(self, outputs: np.ndarray) -> np.ndarray:
+        if not self.has_one_unit:
+            return outputs if self.outputs == "softmax" else _scores.softmax(outputs)
+        second = outputs if self.outputs == "sigmoid" else _scores.sigmoid(outputs)
+        return np.concatenate([1 - second, second], axis=-1)
+
+    def _check_shapes(self, shapes: Any, sample: np.ndarray) -> None:
+        if (shapes, len(self.class_names)) != ((1,), 2):
+            _scores.require_one_each(shapes, len(self.class_names))
+
+    def _with_outputs(self, kind: str, shapes: Any) -> Self:
+        if shapes != (1,):
+            return dataclasses.replace(super()._with_outputs(kind, shapes), has_one_unit=False)
+        if kind not in ("logits", "sigmoid"):
+            raise ValueError(
+                "A softmax over one unit is always 1. End the model in a sigmoid or in no "
+                "activation, or give it two units."
+            )
+        return dataclasses.replace(self, outputs=kind, has_one_unit=True)
+
+
+@dataclasses.dataclass(frozen=True)
+class Classification(_OneOfSeveral):
     """Labels are class numbers. The model gives a softmax or logits, or one unit for two classes.
 
     That unit is a logit or a sigmoid, and stands for the second class.
     """
-
-    has_one_unit: bool = False
 
     titles: ClassVar = {"top1": "Top-1", "top5": "Top-5"}
 
@@ -37,19 +66,20 @@ class Classification(Task):
         return labels.astype("int32")
 
     @classmethod
-    def class_count(cls, shapes: Any, is_channels_first: bool) -> int:
-        return max(2, super().class_count(shapes, is_channels_first))
+    def class_count(cls, model: keras.Model, shapes: Any) -> int:
+        return max(2, super().class_count(model, shapes))
 
     def objective(self, smoothing: float, class_weights: list[float] | None) -> dict[str, Any]:
-        from_logits = self.outputs in ("logits", "log_softmax")
         if self.has_one_unit:
-            metrics = [keras.metrics.BinaryAccuracy("top1", threshold=0.0 if from_logits else 0.5)]
+            metrics = [
+                keras.metrics.BinaryAccuracy("top1", threshold=0.0 if self.from_logits else 0.5)
+            ]
         else:
             metrics = [
                 keras.metrics.SparseCategoricalAccuracy(name="top1"),
                 keras.metrics.SparseTopKCategoricalAccuracy(min(5, len(self.class_names)), "top5"),
             ]
-        loss = CrossEntropy(from_logits, smoothing, class_weights)
+        loss = CrossEntropy(self.from_logits, smoothing, class_weights)
         return {"loss": loss, "weighted_metrics": metrics}
 
     def decode(self, outputs: np.ndarray, frames: Sequence[Frame], top: int) -> list[Any]:
@@ -84,23 +114,3 @@ class Classification(Task):
             ],
             len(labels),
         )
-
-    def _probabilities(self, outputs: np.ndarray) -> np.ndarray:
-        if not self.has_one_unit:
-            return outputs if self.outputs == "softmax" else _scores.softmax(outputs)
-        second = outputs if self.outputs == "sigmoid" else _scores.sigmoid(outputs)
-        return np.hstack([1 - second, second])
-
-    def _check_shapes(self, shapes: Any, sample: np.ndarray) -> None:
-        if (shapes, len(self.class_names)) != ((1,), 2):
-            _scores.require_one_each(shapes, len(self.class_names))
-
-    def _with_outputs(self, kind: str, shapes: Any) -> Self:
-        if shapes != (1,):
-            return dataclasses.replace(super()._with_outputs(kind, shapes), has_one_unit=False)
-        if kind not in ("logits", "sigmoid"):
-            raise ValueError(
-                "A softmax over one unit is always 1. End the model in a sigmoid or in no "
-                "activation, or give it two units."
-            )
-        return dataclasses.replace(self, outputs=kind, has_one_unit=True)

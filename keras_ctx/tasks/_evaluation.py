@@ -36,7 +36,8 @@ class Evaluation:
         metrics: The task's figures for the whole split.
         per_class: Each class's figures, the one that ranks it first, and its `count`.
         confusion: Counts, with a row for each true class and a column for each predicted one. For
-            several labels it is (classes, 2, 2): each class's own table of absent and present.
+            several labels it is (classes, 2, 2): each class's own table of absent and present. For
+            boxes, the last row and column are the background.
         mistakes: The images that the model got wrong, worst first.
         count: How many images were judged.
         split: Which they were: `"test"`, `"validation"` or `"all"`.
@@ -108,6 +109,9 @@ class Evaluation:
                 self.confusion[np.ix_(classes, classes)],
                 self.confusion[classes].sum(1),
             )
+            if len(self.confusion) > len(every):
+                counts = np.column_stack([counts, self.confusion[classes, -1]])
+                columns = [*rows, "nothing"]
             axis.set(xlabel="predicted", ylabel="true")
         shares = counts / np.maximum(totals, 1)[:, None]
         axis.imshow(shares, "Blues", vmin=0, vmax=1, aspect="auto")
@@ -126,7 +130,7 @@ class Evaluation:
             image = np.clip(self.picture(row), 0, 255).astype("uint8")  # type: ignore[misc]
             axis.imshow(image[..., :3] if image.shape[2] > 2 else image[..., [0, 0, 0]])
             source = f"image {row}" if file is None else _short(file, from_end=True)
-            title = f"{_short(label)}\nnot {_short(predicted)} ({score:.0%})\n{source}"
+            title = f"true: {_short(label)}\nmodel: {_short(predicted)} ({score:.0%})\n{source}"
             axis.set_title(title, fontsize=8, parse_math=False)
 
 

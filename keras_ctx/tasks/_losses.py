@@ -44,6 +44,26 @@ class CrossEntropy(_Weighted):
 
 
 @keras.saving.register_keras_serializable(package="keras_ctx")
+class PixelCrossEntropy(CrossEntropy):
+    """The mean over each image's pixels. Labels past the last class are void."""
+
+    def __init__(self, *args: Any, axis: int = -1, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        self.axis = axis
+
+    def call(self, y_true: Tensor, y_pred: Tensor) -> Tensor:
+        y_pred = y_pred if self.axis == -1 else ops.moveaxis(y_pred, self.axis, -1)
+        units = y_pred.shape[-1]
+        is_labelled = ops.cast(y_true < max(units, 2), y_pred.dtype)
+        losses = super().call(y_true * is_labelled, ops.reshape(y_pred, (-1, units)))
+        total = ops.sum(ops.reshape(losses, ops.shape(y_true)) * is_labelled, axis=(1, 2))
+        return total / ops.maximum(ops.sum(is_labelled, axis=(1, 2)), 1.0)
+
+    def get_config(self) -> dict[str, Any]:
+        return super().get_config() | {"axis": self.axis}
+
+
+@keras.saving.register_keras_serializable(package="keras_ctx")
 class BinaryCrossEntropy(_Weighted):
     """Summed over the classes. A class's weight is that of the images that have it."""
 

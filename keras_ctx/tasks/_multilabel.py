@@ -10,6 +10,7 @@ from keras import ops
 
 from keras_ctx import _keras_private
 from keras_ctx._ops.tensors import Tensor
+from keras_ctx.surgery import ends
 from keras_ctx.tasks import _scores
 from keras_ctx.tasks._evaluation import Evaluation, Mistake, by_class, ratio
 from keras_ctx.tasks._losses import BinaryCrossEntropy
@@ -46,6 +47,11 @@ class MultiLabel(Task):
 
     def targets(self, labels: np.ndarray, frames: Sequence[Frame], size: Size) -> np.ndarray:
         return labels.astype("float32")
+
+    @classmethod
+    def is_implied(cls, model: keras.Model, sample: np.ndarray, shapes: Any) -> bool:
+        is_row = isinstance(shapes, tuple) and len(shapes) == 1 and shapes != (1,)
+        return is_row and ends.scores(model, sample.shape[1:]).kind == "sigmoid"
 
     def objective(self, smoothing: float, class_weights: list[float] | None) -> dict[str, Any]:
         from_logits = self.outputs == "logits"

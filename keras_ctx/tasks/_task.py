@@ -1,7 +1,7 @@
 """What `data` and `recipes` ask of a task. They name none, so a new one is one subclass."""
 
 import dataclasses
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, ClassVar, NamedTuple, Self, TypeAlias
 
 import keras
@@ -24,8 +24,22 @@ class Frame(NamedTuple):
 
     shape: Size
     box: Box
+    """It may reach past the source, where the image is padded."""
+    size: Size
     shift: tuple[int, int] = (0, 0)
     flipped: bool = False
+    photo: Callable[[], np.ndarray] | None = None
+    """Reads the source, if `predict` was given its file."""
+
+    def placement(self, shape: Size) -> tuple[np.ndarray, np.ndarray]:
+        """Return the image's corner and one pixel's size, both (down, across), before any flip.
+
+        They are in the pixels of a label of `shape`, which covers the source.
+        """
+        left, top, right, bottom = self.box
+        scale = np.divide(shape, self.shape)
+        step = np.divide((bottom - top, right - left), self.size) * scale
+        return np.multiply((top, left), scale) - np.multiply(self.shift, step), step
 
 
 class Judged(NamedTuple):
@@ -53,12 +67,15 @@ class Task:
     """The heading of each metric. The first is the one that models are compared by."""
     takes: ClassVar[tuple[str, ...]] = ("logits", "softmax", "log_softmax")
     """The outputs that it can train and read."""
+    needs_every_class: ClassVar[bool] = True
+    """Whether a class with nothing to train on is an error."""
     activation: ClassVar[str] = "softmax"
     """What a new model for it should end in."""
 
     def __init_subclass__(cls) -> None:
-        cls.name = cls.__name__.lower()
-        TASKS[cls.name] = cls
+        if not cls.__name__.startswith("_"):
+            cls.name = cls.__name__.lower()
+            TASKS[cls.name] = cls
 
     # Labels
 
@@ -85,13 +102,18 @@ class Task:
     # Models
 
     @classmethod
-    def class_count(cls, shapes: Any, is_channels_first: bool) -> int:
+    def class_count(cls, model: keras.Model, shapes: Any) -> int:
         """Return how many classes a model with outputs of these shapes has."""
         if not isinstance(shapes, tuple) or len(shapes) != 1:
             raise ValueError(
                 f"Expected one row of scores for each image. Received shapes {shapes}."
             )
         return int(shapes[0])
+
+    @classmethod
+    def is_implied(cls, model: keras.Model, sample: np.ndarray, shapes: Any) -> bool:
+        """Whether the graph of a model that carries no task shows that it does this one."""
+        return False
 
     def for_model(
         self, model: keras.Model, sample: np.ndarray, shapes: Any, outputs: str | None = None
@@ -128,10 +150,15 @@ class Task:
         """Return the loss and the metrics, as arguments of `compile`."""
         raise NotImplementedError
 
-    def class_weights(self, class_weight: Any, labels: Any) -> list[float] | None:
-        """Return the weight of each class, from `fit`'s argument and the training labels."""
+    def class_weights(
+        self, class_weight: Any, labels: Any, balance: float = 0.0
+    ) -> list[float] | None:
+        """Return the weight of each class, from `fit`'s argument and the training labels.
+
+        With no argument, the balanced weights are raised to the power `balance`.
+        """
         if class_weight is None:
-            return None
+            return list(map(float, self._balanced(labels) ** balance)) if balance else None
         if class_weight == "balanced":
             return list(map(float, self._balanced(labels)))
         if not isinstance(class_weight, Mapping):
@@ -190,5 +217,11 @@ def named(task: str) -> type[Task]:
 
 def implied(model: keras.Model, sample: np.ndarray, shapes: Any) -> str:
     """Return the name of the task that the graph implies, for a model that carries none."""
-    has_sigmoids = ends.scores(model, sample.shape[1:]).kind == "sigmoid" and shapes != (1,)
-    return "multilabel" if has_sigmoids else "classification"
+    shown = (name for name, task in TASKS.items() if task.is_implied(model, sample, shapes))
+    return next(shown, "classification")
+
+
+def whole(shape: Size, size: Size) -> Box:
+    """Return the box that holds all of an image, padded below or to the right to suit `size`."""
+    step = max(shape[0] / size[0], shape[1] / size[1])
+    return 0, 0, step * size[1], step * size[0]
