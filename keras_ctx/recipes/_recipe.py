@@ -85,8 +85,8 @@ class Recipe:
 
     @property
     def fine_tunes(self) -> bool:
-        """Whether it keeps part of the network as it is, which only suits trained weights."""
-        return bool(self.head_epochs or self.freeze_norm)
+        """Whether it treats the body as trained already."""
+        return bool(self.head_epochs or self.freeze_norm or self.head_throughout)
 
     @property
     def kernel_rate(self) -> float:
@@ -141,11 +141,10 @@ RECIPES: dict[str, Recipe] = {
     "segment": Recipe(
         30,
         batch_size=4,
-        learning_rate=5e-3,
+        learning_rate=1e-2,
         head_learning_rate=1e-3,
         balance=0.5,
         augmentation=Augmentation(flip="random", scale=(0.75, 1.5)),
-        freeze_norm=True,
         **_DENSE,
     ),
     "detect": Recipe(
