@@ -13,6 +13,7 @@ import numpy as np
 
 from keras_ctx import _checks
 from keras_ctx._backend import predict_once
+from keras_ctx.layers import Detections
 from keras_ctx.surgery import graph, subclasses
 from keras_ctx.surgery.copying import copy_model
 
@@ -63,6 +64,12 @@ def export(
     _require_runtime(str(format), target)
     _require_free(path, overwrite)
     model = subclasses.with_preprocessor(model)
+    is_detector = any(isinstance(layer, Detections) for layer in graph.all_layers(model))
+    if is_detector and format == "litert":
+        raise ValueError(
+            "LiteRT cannot hold a detector's suppression. Export it to ONNX or SavedModel."
+        )
+    check = _require_same_objects if is_detector else _require_match
     batches, signature = _examples(model, images)
     copy = _exportable(model)
     expected = [predict_once(copy, batch) for batch in batches]
@@ -74,7 +81,7 @@ def export(
         model.export(str(draft), target.keras_format, verbose=False, input_signature=[signature])
         run = target.load(draft, [spec.name for spec in keras.tree.flatten(signature)])
         for batch, outputs in zip(batches, expected, strict=True):
-            _require_match(run(keras.tree.flatten(batch)), outputs, tolerance)
+            check(run(keras.tree.flatten(batch)), outputs, tolerance)
         del run  # a runtime may hold the file open
         _require_free(path, overwrite)
         if path.is_dir() or (path.exists() and draft.is_dir()):
@@ -174,6 +181,24 @@ def _require_match(actual: list[np.ndarray], expected: list[np.ndarray], toleran
                 f"a batch of {len(wanted)}. The tolerance is {tolerance:g}. No file was kept."
             )
         del unclaimed[errors.index(error)]
+
+
+def _require_same_objects(
+    actual: list[np.ndarray], expected: list[np.ndarray], tolerance: float
+) -> None:
+    """Rounding can swap two scores or flip a suppression, so nine objects in ten must agree."""
+
+    def objects(outputs: list[np.ndarray]) -> np.ndarray:
+        classes, scores, boxes = sorted(outputs, key=lambda x: (x.ndim, x.dtype.kind == "f"))
+        return np.dstack([classes, scores, boxes / 100]).astype("float64")
+
+    for ours, theirs in zip(objects(expected), objects(actual), strict=True):
+        is_same = np.abs(ours[:, None] - theirs).max(axis=2) <= 10 * tolerance
+        shares = (is_same.any(axis=1)[ours[:, 0] >= 0], is_same.any(axis=0)[theirs[:, 0] >= 0])
+        if any(len(found) and found.mean() < 0.9 for found in shares):
+            raise ExportMismatch(
+                "The exported file finds other objects than the model. No file was kept."
+            )
 
 
 def _load_saved_model(path: Path, names: list[str]) -> Runner:

@@ -26,11 +26,14 @@ else:
             initialization_timeout=120,
         )
 
+import tempfile  # noqa: E402
+from pathlib import Path  # noqa: E402
+
 import keras  # noqa: E402
 import numpy as np  # noqa: E402
 
-from keras_ctx import recipes  # noqa: E402
-from tests.helpers import assert_same_weights, toy_arrays, toy_model  # noqa: E402
+from keras_ctx import data, recipes  # noqa: E402
+from tests.helpers import assert_same_weights, toy_arrays, toy_boxes, toy_detector, toy_model  # noqa: E402
 
 
 def train(distribution, folder=None):
@@ -55,3 +58,17 @@ else:
 assert_same_weights(weights, single_weights, atol=1e-4)
 for name, values in single_history.items():
     np.testing.assert_allclose(history[name], values, atol=1e-4, err_msg=name)
+
+
+def detect(distribution):
+    keras.utils.set_random_seed(0)
+    recipe = recipes.get("detect", epochs=1, batch_size=4)
+    options = {"distribution": distribution, "precision": "float32", "verbose": 0}
+    return recipes.fit(toy_detector(), boxes, recipe, **options).history
+
+
+with tempfile.TemporaryDirectory() as scratch:
+    boxes = data.load(toy_boxes(Path(scratch), 13), 48)
+if not cluster:
+    shared, alone = detect(several), detect(None)
+    np.testing.assert_allclose(list(shared.values()), list(alone.values()), rtol=1e-3)

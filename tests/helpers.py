@@ -1,3 +1,4 @@
+import json
 import os
 import subprocess
 import sys
@@ -8,7 +9,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from keras_ctx import insert_blocks
+from keras_ctx import insert_blocks, layers
 from keras_ctx.layers import Block
 
 ROOT = Path(__file__).parent.parent
@@ -115,3 +116,52 @@ def toy_folder(root, names=("red", "green", "blue"), count=12):
         (root / names[label]).mkdir(parents=True, exist_ok=True)
         Image.fromarray(image).save(root / names[label] / f"{index // len(names)}.png")
     return root
+
+
+def scene(index):
+    """A photo of a red and a green rectangle, or of nothing, with their boxes and classes."""
+    random, unit = np.random.default_rng(index), (1, 1, 4)[index % 3]
+    height, width = (48, 36) if index % 2 == 0 else (36, 48)
+    photo = random.integers(0, 40, (unit * height, unit * width, 3), "uint8")
+    corners = random.integers(0, 4, (2, 2)) + np.array([[0, 0], [width - 19, height - 19]])
+    boxes = unit * np.hstack([corners, corners + random.integers(12, 16, (2, 2))])
+    classes = random.permutation(2)[: 2 * (index % 5 != 4)]
+    for (left, top, right, bottom), label in zip(boxes, classes, strict=False):
+        photo[top:bottom, left:right, label] = 250
+    return photo, boxes[: len(classes)], classes
+
+
+def toy_boxes(root, count, start=0, file=None):
+    """Scenes with COCO's JSON, whose ids have a gap."""
+    content = {
+        "images": [],
+        "annotations": [],
+        "categories": [{"id": 9, "name": "green"}, {"id": 3, "name": "red"}],
+    }
+    file = file or root / "boxes.json"
+    for folder in (root, file.parent):
+        folder.mkdir(parents=True, exist_ok=True)
+    for index in range(start, start + count):
+        photo, boxes, classes = scene(index)
+        Image.fromarray(photo).save(root / f"{index}.png")
+        content["images"].append({"id": index, "file_name": f"{index}.png"})
+        content["annotations"] += [
+            {"image_id": index, "category_id": (3, 9)[label], "bbox": [a, b, x - a, y - b]}
+            for (a, b, x, y), label in zip(boxes.tolist(), classes, strict=True)
+        ]
+    file.write_text(json.dumps(content))
+    return root
+
+
+def toy_detector(context=None):
+    """Faster R-CNN's parts on two convolutions."""
+    kl, images = keras.layers, keras.Input((48, 48, 3))
+    x = kl.Conv2D(12, 5, 4, "same", activation="relu", name="predictions_0")(
+        kl.Rescaling(1 / 128)(images)
+    )
+    x = kl.Conv2D(12, 5, padding="same", activation="relu", name="predictions_1")(x)
+    regions = layers.Proposals((48, 48), 4, [14], [1], 12)(kl.Conv2D(5, 1)(x))
+    x = kl.Flatten()(layers.RoIAlign(4, 3, name="regions")(x, regions))
+    found = layers.Detections((48, 48), 2, 5)(regions, kl.Dense(3)(x), kl.Dense(8)(x))
+    model = keras.Model(images, found)
+    return model if context is None else insert_blocks(model, context, "regions")

@@ -32,6 +32,7 @@ OVERRIDES = {
         "EPOCHS = 1\nimport keras_ctx.data as d\nload = d.load\nd.load = lambda _: load('ten.npz')"
     ),
     "5_dense_tasks": PETS,
+    "6_detect_objects": "IMAGE_SIZE, EPOCHS = (48, 64), 1",
 }
 
 

@@ -94,10 +94,11 @@ def suppress(boxes: Tensor, is_valid: Tensor, threshold: float, groups: Tensor =
         overlaps = ops.logical_and(overlaps, ops.equal(groups[:, :, None], groups[:, None]))
     beats, valid = ops.cast(overlaps, "float32"), ops.cast(is_valid, "float32")[:, None]
 
-    def again(_: Tensor, kept: Tensor) -> tuple[Tensor, Tensor]:
-        return kept, kept * 0 + valid * ops.cast(ops.matmul(kept, beats) < 0.5, "float32")
+    def again(kept: Tensor, _: Tensor) -> tuple[Tensor, Tensor]:
+        now = valid * ops.cast(ops.matmul(kept, beats) < 0.5, "float32")
+        return now, ops.sum(ops.abs(now - kept))
 
-    _, kept = ops.while_loop(lambda a, b: ops.max(ops.abs(a - b)) > 0, again, (valid * 0, valid))
+    kept, _ = ops.while_loop(lambda _, changes: changes > 0, again, (valid, ops.sum(valid)))
     return kept[:, 0]
 
 

@@ -23,7 +23,8 @@ from keras_ctx.data.dataset import SPLITS, ClassNames, Dataset, Loaded, Request
 from keras_ctx.data.names import renamed
 from keras_ctx.data.splits import hold_out, report_shared, role
 
-_SAMPLE = Path(__file__).parent / "sample" / "fashion_mnist.npz"
+_HOME = Path(__file__).parent / "sample"
+_SAMPLES = {"sample": _HOME / "fashion_mnist.npz", "sample_boxes": _HOME / "bccd"}
 _TFDS_NAME = re.compile(r"[a-z]\w*(/[\w.-]+)?(:[\d.*]+)?")
 
 
@@ -42,10 +43,10 @@ def load(
     """Load and check a set of labelled images.
 
     Args:
-        source: `"sample"`, a folder of classes, of images and masks, or in Pascal VOC's or COCO's
-            layout, a `.csv`, `.json` or `.npz` file, a TFDS name, `(images, labels)` or
-            `(paths, labels)`, or two or three such pairs: training, validation and test. A path
-            wins over a TFDS name.
+        source: `"sample"` or `"sample_boxes"`; a folder of classes, of images and masks, or in
+            Pascal VOC's or COCO's layout; a `.csv`, `.json` or `.npz` file; a TFDS name; or
+            `(images, labels)` or `(paths, labels)`, or up to three such pairs: training,
+            validation and test. A path wins over a TFDS name.
         image_size: The side, or (height, width), of the batches. By default arrays keep their
             size; files keep theirs if they share one of up to 320 pixels, and take 224 if not.
         task: A name in `tasks.TASKS`. The default follows from the form of the labels.
@@ -140,7 +141,7 @@ def _from_source(source: Any, request: Request) -> Loaded:
         raise ValueError(
             f"Expected a name, a path, or a pair (images, labels). Received: {received}"
         )
-    path = _SAMPLE if source == "sample" else Path(source).expanduser()
+    path = _SAMPLES[source] if source in _SAMPLES else Path(source).expanduser()
     if path.is_dir():
         return _from_any_folder(path, request)
     if path.is_file() and path.suffix.lower() == ".json":

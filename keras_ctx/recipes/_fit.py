@@ -94,7 +94,8 @@ def fit(
     say = (
         functools.partial(print, flush=True) if verbose and devices.process == 0 else lambda _: None
     )
-    source = _read(dataset, task, class_names, _inputs.known_range(network, input_range))
+    taken = _inputs.known_range(network, input_range)
+    source = _read(dataset, task, class_names, taken)
 
     with _run.exclusive(writable) if writable else contextlib.nullcontext():
         earlier = Earlier.in_folder(folder)
@@ -108,6 +109,11 @@ def fit(
             )
         inputs = _inputs.Inputs.of(network, input_range)
         if isinstance(source, data.Dataset):
+            if taken is None and origins.is_pretrained(network):
+                say(
+                    "The model is trained, and its graph shows no scaling. It gets pixels in 0-255: "
+                    "pass `input_range` if it was trained on others."
+                )
             feed: Feed = DatasetFeed(source, recipe, devices, seed, inputs)
         else:
             feed = PipelineFeed(source, recipe, devices, inputs)
