@@ -64,7 +64,9 @@ class DeepLab(nn.Module):
     def forward(self, images: Any, masks: Any = None) -> Any:
         x = self.body(images)
         x = functional.interpolate(
-            sum(head(x) for head in self.heads).float(), images.shape[2:], mode="bilinear"
+            torch.stack([head(x) for head in self.heads]).sum(0).float(),
+            images.shape[2:],
+            mode="bilinear",
         )
         if masks is None:
             return x.softmax(1)
@@ -116,7 +118,7 @@ def peer_steps(peer: nn.Module, x: np.ndarray, targets: Any, is_half: bool) -> l
             result = net(images, targets)
         if net.training:
             optimizer.zero_grad()
-            sum(result.values()).backward()
+            torch.stack(list(result.values())).sum().backward()
             optimizer.step()
         return images
 
@@ -181,7 +183,10 @@ def main() -> None:
         ours, *peers = (statistics.median(times[WARM_UP:]) for times in turns.times.values())
         row("training", precision, 1000 * ours, 1000 * min(peers), min(peers) / ours)
         infer = functools.partial(copy_model(model, policy=precision).predict_on_batch, x)
-        sides = {"ours": [infer], "peer": peer_steps(peer, x, None, precision != "float32")}
+        sides: dict[str, list[Step]] = {
+            "ours": [infer],
+            "peer": peer_steps(peer, x, None, precision != "float32"),
+        }
         (ours, _), (theirs, _) = race(sides, budget=1.5, least=4).values()
         row("inference", precision, 1000 * ours, 1000 * theirs, theirs / ours)
 

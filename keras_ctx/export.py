@@ -4,20 +4,20 @@ import functools
 import importlib.util
 import os
 import tempfile
-from collections.abc import Callable
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import keras
 import numpy as np
 
 from keras_ctx import _checks
 from keras_ctx._backend import predict_once
+from keras_ctx._export_targets import TARGETS, Target
 from keras_ctx.layers import Detections
 from keras_ctx.surgery import graph, subclasses
 from keras_ctx.surgery.copying import copy_model
 
-Runner = Callable[[list[np.ndarray]], list[np.ndarray]]
+_SAVED_MODEL_ENTRIES = {"saved_model.pb", "fingerprint.pb", "variables", "assets"}
 
 
 class ExportMismatch(RuntimeError):
@@ -57,9 +57,9 @@ def export(
     'network.onnx'
     """
     path = Path(path).expanduser()
-    by_suffix = {target.suffix: name for name, target in _TARGETS.items()}
+    by_suffix = {target.suffix: name for name, target in TARGETS.items()}
     format = "saved_model" if format == "tf_saved_model" else format or by_suffix.get(path.suffix)
-    target = _TARGETS[_checks.choice("format", format, _TARGETS)]
+    target = TARGETS[_checks.choice("format", format, TARGETS)]
     _checks.number("tolerance", tolerance, "[0, inf)")
     _require_runtime(str(format), target)
     _require_free(path, overwrite)
@@ -143,7 +143,7 @@ def _examples(model: keras.Model, images: Any) -> tuple[list[Any], Any]:
     return list(map(pack, batches)), pack(specs)
 
 
-def _require_runtime(format: str, target: "_Target") -> None:
+def _require_runtime(format: str, target: Target) -> None:
     if format != "saved_model" and keras.backend.backend() != "tensorflow":
         raise ValueError(
             f"Export to {format} needs the TensorFlow backend. Save the model as a .keras file, "
@@ -199,47 +199,3 @@ def _require_same_objects(
             raise ExportMismatch(
                 "The exported file finds other objects than the model. No file was kept."
             )
-
-
-def _load_saved_model(path: Path, names: list[str]) -> Runner:
-    import tensorflow as tf
-
-    loaded = tf.saved_model.load(str(path))
-
-    def run(arrays: list[np.ndarray]) -> list[np.ndarray]:
-        inputs = dict(zip(names, map(tf.constant, arrays), strict=True))
-        return [output.numpy() for output in loaded.signatures["serve"](**inputs).values()]
-
-    return run
-
-
-def _load_onnx(path: Path, names: list[str]) -> Runner:
-    import onnxruntime
-
-    session = onnxruntime.InferenceSession(path, providers=["CPUExecutionProvider"])
-    own = [entry.name for entry in session.get_inputs()]
-    return lambda arrays: list(session.run(None, dict(zip(own, arrays, strict=True))))
-
-
-def _load_litert(path: Path, names: list[str]) -> Runner:
-    from ai_edge_litert.interpreter import Interpreter
-
-    runner = Interpreter(str(path)).get_signature_runner()
-    own = sorted(runner.get_input_details())
-    keys = names if set(names) == set(own) else own
-    return lambda arrays: list(runner(**dict(zip(keys, arrays, strict=True))).values())
-
-
-class _Target(NamedTuple):
-    keras_format: str
-    suffix: str
-    modules: tuple[str, ...]
-    load: Callable[[Path, list[str]], Runner]
-
-
-_TARGETS = {
-    "onnx": _Target("onnx", ".onnx", ("onnx", "onnxruntime", "tf2onnx"), _load_onnx),
-    "litert": _Target("litert", ".tflite", ("ai_edge_litert",), _load_litert),
-    "saved_model": _Target("tf_saved_model", "", ("tensorflow",), _load_saved_model),
-}
-_SAVED_MODEL_ENTRIES = {"saved_model.pb", "fingerprint.pb", "variables", "assets"}

@@ -130,7 +130,7 @@ def _beside(folder: Path, suffix: str) -> list[str]:
 
 
 def _voc(path: str) -> _Annotation:
-    def number(node: Any, name: str, default: str | None = None) -> float:
+    def number(node: Any, name: str, default: str = "") -> float:
         return float((node.findtext(name) or default).replace(",", "."))
 
     try:
@@ -142,11 +142,11 @@ def _voc(path: str) -> _Annotation:
             # Pixels count from 1, and both ends are inside. A point or a line stays one.
             box = left - (right > left), top - (bottom > top), right, bottom
             is_difficult = (node.findtext("difficult") or "").strip().lower() in ("1", "true")
-            objects.append(
-                _Object(composed(node.findtext("name").strip()), box, False, is_difficult)
-            )  # type: ignore[union-attr]
+            if not (name := composed(node.findtext("name", "").strip())):
+                raise ValueError("an object has no name")
+            objects.append(_Object(name, box, False, is_difficult))
         height, width = (int(number(root, f"size/{side}", "0")) for side in ("height", "width"))
-    except (ElementTree.ParseError, AttributeError, ValueError) as error:
+    except (ElementTree.ParseError, ValueError) as error:
         raise ValueError(
             f"Cannot read {path} as VOC's XML, with each object's name and bndbox: {error}"
         ) from error

@@ -77,7 +77,7 @@ def from_photos(
         shapes = split.store.shapes[split.rows].tolist()  # type: ignore[attr-defined]
         labels = np.empty(len(split), object)
         labels[:] = [
-            finish(*listed[name][i], tuple(shape))
+            finish(listed[name][i][0], listed[name][i][1], tuple(shape))
             for i, shape in zip(split.labels, shapes, strict=True)
         ]
         splits[name] = dataclasses.replace(split, labels=labels)

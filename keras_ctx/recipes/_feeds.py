@@ -178,3 +178,11 @@ class PipelineFeed(Feed):
 
     def _shared(self, even: Any) -> Any:
         return even.map(lambda *batch: tuple(x[self.share] for x in batch), num_parallel_calls=2)
+
+
+def make_feed(
+    source: data.Dataset | Pipelines, recipe: Recipe, devices: Devices, seed: int, inputs: Inputs
+) -> Feed:
+    if isinstance(source, Pipelines):
+        return PipelineFeed(source, recipe, devices, inputs)
+    return DatasetFeed(source, recipe, devices, seed, inputs)

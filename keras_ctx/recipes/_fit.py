@@ -15,9 +15,9 @@ from keras_ctx import _backend, _checks, data, tasks
 from keras_ctx.data import pipelines
 from keras_ctx.data.dataset import ClassNames
 from keras_ctx.data.loading import as_dataset
-from keras_ctx.recipes import _callbacks, _format1, _hardware, _identity, _inputs, _run
+from keras_ctx.recipes import _callbacks, _hardware, _identity, _inputs, _run
 from keras_ctx.recipes._devices import Devices
-from keras_ctx.recipes._feeds import DatasetFeed, Feed, PipelineFeed
+from keras_ctx.recipes._feeds import Feed, make_feed
 from keras_ctx.recipes._phases import phases
 from keras_ctx.recipes._recipe import Recipe, get
 from keras_ctx.recipes._resuming import Earlier
@@ -91,57 +91,32 @@ def fit(
     devices = Devices(distribution, network)
     folder = None if output_dir is None else Path(output_dir).expanduser()
     writable = folder if devices.process == 0 else None
-    say = (
-        functools.partial(print, flush=True) if verbose and devices.process == 0 else lambda _: None
-    )
-    taken = _inputs.known_range(network, input_range)
-    source = _read(dataset, task, class_names, taken)
+    say = functools.partial(_say, bool(verbose) and devices.process == 0)
+    source = _read(dataset, network, task, class_names, input_range, say)
 
     with _run.exclusive(writable) if writable else contextlib.nullcontext():
         earlier = Earlier.in_folder(folder)
-        recipe = asked or (
-            earlier.recipe() if earlier.record else _suited(network, source.task, say)
-        )
-        if earlier.is_format_1:
-            recipe, source = (
-                _format1.recipe(recipe, earlier.record["settings"]),
-                _format1.dataset(source),
-            )
-        inputs = _inputs.Inputs.of(network, input_range)
-        if isinstance(source, data.Dataset):
-            if taken is None and origins.is_pretrained(network):
-                say(
-                    "The model is trained, and its graph shows no scaling. It gets pixels in 0-255: "
-                    "pass `input_range` if it was trained on others."
-                )
-            feed: Feed = DatasetFeed(source, recipe, devices, seed, inputs)
-        else:
-            feed = PipelineFeed(source, recipe, devices, inputs)
+        recipe = asked or earlier.recipe() or _suited(network, source.task, say)
+        recipe, source = earlier.as_it_was(recipe, source)
+        feed = make_feed(source, recipe, devices, seed, _inputs.Inputs.of(network, input_range))
         done = _task_as_done_by(network, feed, outputs)
         weights = done.class_weights(class_weight, feed.labels, recipe.balance)
         objective = functools.partial(done.objective, recipe.label_smoothing, weights)
         _callbacks.check(callbacks, _logged(objective(), feed), folder)
         card = dataclasses.replace(feed.card, outputs=done.outputs)
         choices = _hardware.choose(network, feed.steps, devices.replicas, precision)
-        checkpoint = earlier.checkpoint
         if folder:
-            settings = _settings(network, feed, card, recipe, seed, weights)
+            settings = _identity.of_run(network, feed, card, recipe, seed, weights)
             if earlier.record:
                 earlier.require_same(folder, settings, network, feed)
-                say(_resuming(folder, checkpoint, recipe, choices))
-            if writable and not checkpoint.finished:
-                hardware = {"backend": keras.backend.backend(), "devices": devices.replicas}
-                first = earlier.record or {"settings": settings}
-                _run.record(
-                    folder,
-                    _run.SETTINGS,
-                    first | {"choices": dataclasses.asdict(choices) | hardware},
-                )
-        devices.require_same_epoch(checkpoint.epoch)
+                say(earlier.announcement(folder, recipe, choices))
+            if writable:
+                earlier.claim(folder, settings, choices, devices.replicas)
+        devices.require_same_epoch(earlier.checkpoint.epoch)
 
-        keeper = Keeper(writable, checkpoint, network)
+        keeper = Keeper(writable, earlier.checkpoint, network)
         try:
-            if not checkpoint.finished:
+            if not keeper.checkpoint.finished:
                 with devices.scope():
                     copy = training_copy(network, choices.precision, devices, savable=bool(folder))
                     if copy is not network:  # a callback may save it
@@ -163,9 +138,27 @@ def fit(
     return history
 
 
-def _read(dataset: Any, task: str | None, class_names: ClassNames, input_range: Any) -> Any:
+def _say(is_verbose: bool, text: str) -> None:
+    if is_verbose:
+        print(text, flush=True)
+
+
+def _read(
+    dataset: Any,
+    model: keras.Model,
+    task: str | None,
+    class_names: ClassNames,
+    input_range: Any,
+    say: Callable[[str], None],
+) -> data.Dataset | pipelines.Pipelines:
+    taken = _inputs.known_range(model, input_range)
     if pipelines.is_pipeline(dataset):
-        return pipelines.read_pipelines(dataset, task, class_names, input_range)
+        return pipelines.read_pipelines(dataset, task, class_names, taken)
+    if taken is None and origins.is_pretrained(model):
+        say(
+            "The model is trained, and its graph shows no scaling. It gets pixels in 0-255: pass "
+            "`input_range` if it was trained on others."
+        )
     return as_dataset(dataset, task, class_names)
 
 
@@ -189,34 +182,6 @@ def _task_as_done_by(model: keras.Model, feed: Feed, outputs: str | None) -> tas
 def _logged(objective: dict[str, Any], feed: Feed) -> list[str]:
     names = ["loss", *(metric.name for metric in objective.get("weighted_metrics", ()))]
     return names + [f"val_{name}" for name in names if feed.validation_steps]
-
-
-def _settings(
-    model: keras.Model, feed: Feed, card: Card, recipe: Recipe, seed: int, weights: Any
-) -> dict[str, Any]:
-    """Return what a resumed run must have in common with the saved one."""
-    return {
-        "recipe": _identity.of_recipe(recipe),
-        "seed": seed,
-        "task": card.task,
-        "outputs": card.outputs,
-        "input_range": card.input_range,
-        "class_weight": weights,
-        "data": feed.describe(),
-        "model": _identity.of_model(model),
-        "trained_weights": origins.checksum(model),
-    }
-
-
-def _resuming(
-    folder: Path, checkpoint: _run.Checkpoint, recipe: Recipe, choices: _hardware.Choices
-) -> str:
-    if checkpoint.finished:
-        return f"The run in {folder} is finished. Its weights are loaded, and nothing is trained."
-    return (
-        f"Resuming the run in {folder} after epoch {checkpoint.epoch} of {recipe.epochs}, "
-        f"in {choices.precision}."
-    )
 
 
 def _to_save(model: keras.Model, feed: Feed, card: Card) -> keras.Model:

@@ -8,19 +8,38 @@ from typing import Any
 import keras
 
 from keras_ctx.layers import Block
+from keras_ctx.recipes._feeds import Feed
 from keras_ctx.recipes._recipe import Recipe
-from keras_ctx.surgery import graph
+from keras_ctx.surgery import graph, origins
+from keras_ctx.surgery.card import Card
 
 # Widths are in the shapes of the weights.
 _UNSTABLE = ("name", "seed", "shared_object_id", "min_hidden")
 
 
-def of_recipe(recipe: Recipe) -> dict[str, Any]:
+def of_run(
+    model: keras.Model, feed: Feed, card: Card, recipe: Recipe, seed: int, weights: Any
+) -> dict[str, Any]:
+    """Return what a resumed run must have in common with the saved one."""
+    return {
+        "recipe": _of_recipe(recipe),
+        "seed": seed,
+        "task": card.task,
+        "outputs": card.outputs,
+        "input_range": card.input_range,
+        "class_weight": weights,
+        "data": feed.describe(),
+        "model": _of_model(model),
+        "trained_weights": origins.checksum(model),
+    }
+
+
+def _of_recipe(recipe: Recipe) -> dict[str, Any]:
     fields = dataclasses.asdict(recipe) | {"muon_learning_rate": recipe.kernel_rate}
     return {name: value for name, value in fields.items() if name != "muon_ratio"}
 
 
-def of_model(model: keras.Model) -> dict[str, Any]:
+def _of_model(model: keras.Model) -> dict[str, Any]:
     """Return what identifies the architecture. Automatic layer names and seeds do not."""
     parts: list[Any] = [variable.trainable for variable in model.weights]
     calls = graph.trace(model).calls if graph.has_graph(model) else []

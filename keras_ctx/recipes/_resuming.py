@@ -11,6 +11,7 @@ import numpy as np
 from keras_ctx import data
 from keras_ctx.recipes import _format1, _run
 from keras_ctx.recipes._feeds import Feed
+from keras_ctx.recipes._hardware import Choices
 from keras_ctx.recipes._recipe import Recipe
 
 
@@ -35,11 +36,38 @@ class Earlier:
     def is_format_1(self) -> bool:
         return self.record.get("keras_ctx_format") == 1
 
-    def recipe(self) -> Recipe:
+    def recipe(self) -> Recipe | None:
+        if not self.record:
+            return None
         fields = self.record["settings"]["recipe"]
         drops = None if fields["drops"] is None else tuple(fields["drops"])
         augmentation = data.Augmentation(**fields["augmentation"])
         return Recipe(**fields | {"augmentation": augmentation, "drops": drops})
+
+    def as_it_was(self, recipe: Recipe, source: Any) -> tuple[Recipe, Any]:
+        """Return the recipe and the data as the release that began the run understood them."""
+        if not self.is_format_1:
+            return recipe, source
+        return _format1.recipe(recipe, self.record["settings"]), _format1.dataset(source)
+
+    def announcement(self, folder: Path, recipe: Recipe, choices: Choices) -> str:
+        if self.checkpoint.finished:
+            return (
+                f"The run in {folder} is finished. Its weights are loaded, and nothing is trained."
+            )
+        return (
+            f"Resuming the run in {folder} after epoch {self.checkpoint.epoch} of {recipe.epochs}, "
+            f"in {choices.precision}."
+        )
+
+    def claim(self, folder: Path, settings: dict[str, Any], choices: Choices, devices: int) -> None:
+        """Record the hardware of a run that will train, and its settings if it is new."""
+        if not self.checkpoint.finished:
+            hardware = {"backend": keras.backend.backend(), "devices": devices}
+            first = self.record or {"settings": settings}
+            _run.record(
+                folder, _run.SETTINGS, first | {"choices": dataclasses.asdict(choices) | hardware}
+            )
 
     def require_same(
         self, folder: Path, settings: dict[str, Any], model: keras.Model, feed: Feed

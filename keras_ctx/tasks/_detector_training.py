@@ -43,7 +43,9 @@ class Trainer(keras.Model):
                 return lesson["regions"]
             if isinstance(operation, layers.Detections):
                 losses.append(
-                    _region_loss(*args[1:], lesson, operation.coding, self.loss.class_weights)
+                    _region_loss(
+                        args[1], args[2], lesson, operation.coding, self.loss.class_weights
+                    )
                 )
                 lesson["is_over"] = True
                 return dict.fromkeys(("boxes", "classes", "scores"), losses[-1])

@@ -176,7 +176,7 @@ class Segmentation(_OneOfSeveral):
         for number in range(scores.shape[2]):
             plane = Image.fromarray(np.ascontiguousarray(scores[..., number]))
             own = np.asarray(
-                plane.resize(shape[::-1], Image.Resampling.BILINEAR, (0, 0, *extent[::-1]))
+                plane.resize(shape[::-1], Image.Resampling.BILINEAR, (0, 0, extent[1], extent[0]))
             )
             mask[own > best] = number
             np.maximum(best, own, out=best)
