@@ -162,10 +162,10 @@ def looking() -> None:
 
 def exporting() -> None:
     models = pair("resnet20", "c3", 32)
-    formats = {"tensorflow": list(export._TARGETS), "jax": ["saved_model"]}.get(BACKEND, [])
+    formats = {"tensorflow": list(export.TARGETS), "jax": ["saved_model"]}.get(BACKEND, [])
     for format in formats:
         with tempfile.TemporaryDirectory() as folder:
-            target = export._TARGETS[format]
+            target = export.TARGETS[format]
             paths = [Path(folder, f"{index}{target.suffix}") for index in range(2)]
             writes = (
                 functools.partial(export.export, m, p) for m, p in zip(models, paths, strict=True)

@@ -14,7 +14,7 @@ from PIL import Image
 from keras_ctx import applications, data, recipes, tasks
 from keras_ctx.surgery import ends
 from keras_ctx.tasks._multilabel import MeanAveragePrecision
-from tests.helpers import images, normal, toy_arrays, toy_folder, toy_model
+from tests.helpers import as_float64, images, normal, toy_arrays, toy_folder, toy_model
 
 SHORT = recipes.get("fast", epochs=8, batch_size=8)
 
@@ -66,6 +66,30 @@ class OpaqueAndOdd(Opaque):
 )
 def test_what_a_model_gives_is_read_from_its_graph(activation, last, kind):
     assert ends.scores(headed(3, activation, last)).kind == kind
+
+
+@pytest.mark.every_backend
+@pytest.mark.parametrize(
+    ("activation", "last", "kind"),
+    [("sigmoid", lambda y: y, "sigmoid"), (None, ops.softmax, "softmax"), (None, ops.tanh, None)],
+)
+def test_a_subclass_that_cannot_be_traced_is_read_from_its_last_layer(activation, last, kind):
+    class Net(keras.Model):
+        def __init__(self):
+            super().__init__()
+            self.head = kl.Dense(3, activation)
+
+        def call(self, x):
+            assert not isinstance(x, keras.KerasTensor)
+            return last(self.head(ops.mean(x, axis=(1, 2)) / 100))
+
+    model, x = Net(), images(2, 8, 8, 3)
+    model(x)
+    found = ends.scores(model, (8, 8, 3))
+    assert found.kind == kind
+    with found.as_logits():
+        logits = x.mean(axis=(1, 2)) / 100 @ model.head.kernel.numpy()
+        assert np.allclose(as_float64(model(x)), logits, atol=1e-5) == bool(kind)
 
 
 def test_an_unreadable_end_needs_an_argument(tmp_path):

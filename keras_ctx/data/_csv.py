@@ -155,7 +155,7 @@ def _read_labels(
 
 
 def _one_column(table: _Table, column: int, task: str | None) -> list[Any]:
-    cells = table.column(column)
+    cells = [" ".join(cell.split()) for cell in table.column(column)]
     for number, cell in enumerate(cells):
         if cell.lower() in _labels.MISSING and (cell or task != "multilabel"):
             raise table.error(

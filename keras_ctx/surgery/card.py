@@ -99,9 +99,9 @@ class _ConfigWithCard:
         if last is not _last(model):  # it has been extended since
             return config
         if not (graph.has_graph(model) and type(model).__module__.startswith("keras.")):
-            name = model.name.partition(f".{_PREFIX}")[0]
+            name = model.name.partition(f"_{_PREFIX}")[0]
             return (
-                config | {"name": f"{name}.{self.card.as_name()}"} if "name" in config else config
+                config | {"name": f"{name}_{self.card.as_name()}"} if "name" in config else config
             )
         is_card = isinstance(last, Metadata) or getattr(last, "name", "").startswith(_PREFIX)
         outputs = last.input if is_card else graph.outputs_of(model)  # type: ignore[union-attr]

@@ -23,13 +23,14 @@ def lost_attributes(
     old: keras.Layer, new: keras.Layer, skip: Collection[str] = ()
 ) -> dict[str, Any]:
     """Return the plain attributes of `old`, such as numbers and arrays, that differ in `new`."""
-    hides_private = type(old).__module__.startswith("keras.")
+    hides_private, theirs = type(old).__module__.startswith("keras."), vars(new)
+    names = vars(old).keys() - bookkeeping() - set(skip)
+    own = {name: vars(old)[name] for name in names if not (hides_private and name.startswith("_"))}
     return {
         name: value
-        for name, value in vars(old).items()
-        if name not in bookkeeping() and name not in skip
-        if not (hides_private and name.startswith("_"))
-        if _is_plain(value) and not (name in vars(new) and _is_equal(value, vars(new)[name]))
+        for name, value in own.items()
+        if name not in theirs or value is not theirs[name]
+        if _is_plain(value) and not (name in theirs and _is_equal(value, theirs[name]))
     }
 
 
@@ -115,16 +116,20 @@ def bookkeeping() -> frozenset[str]:
 
 
 def _is_plain(value: Any) -> bool:
+    if value is None or isinstance(value, str | numbers.Number):
+        return True
     if isinstance(value, dict):
         return all(map(_is_plain, value.values()))
     if isinstance(value, list | tuple):
         return all(map(_is_plain, value))
     if isinstance(value, types.FunctionType):
         return value.__closure__ is None  # a closure may hold the old layer
+    if not hasattr(value, "shape"):
+        return False
     is_array = isinstance(value, np.ndarray | np.generic) or ops.is_tensor(value)
     is_weight = isinstance(value, keras.Variable) or hasattr(value, "assign")
     is_learned = is_weight or getattr(value, "requires_grad", False)
-    return value is None or isinstance(value, str | numbers.Number) or (is_array and not is_learned)
+    return is_array and not is_learned
 
 
 def _is_equal(a: Any, b: Any) -> bool:
@@ -134,7 +139,7 @@ def _is_equal(a: Any, b: Any) -> bool:
         )
     if isinstance(a, list | tuple):
         return isinstance(b, list | tuple) and len(a) == len(b) and all(map(_is_equal, a, b))
-    if isinstance(a, np.ndarray) or ops.is_tensor(a):
+    if hasattr(a, "shape") and not isinstance(a, np.generic):
         is_array = isinstance(b, np.ndarray | list) or ops.is_tensor(b)
         return is_array and np.array_equal(ops.convert_to_numpy(a), ops.convert_to_numpy(b))
     return not getattr(b, "shape", ()) and bool(a == b)

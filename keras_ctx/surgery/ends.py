@@ -10,7 +10,8 @@ import keras
 import numpy as np
 from keras import activations, layers, ops
 
-from keras_ctx.surgery import graph
+from keras_ctx._backend import SMALLEST_BATCH
+from keras_ctx.surgery import graph, probe
 from keras_ctx.surgery.graph import Call
 
 KINDS = ("logits", "softmax", "sigmoid", "log_softmax")
@@ -139,6 +140,36 @@ class Scores:
             self.changes.append((layer, "call", functools.partial(_run_graph, inner)))
         return kind
 
+    def _read_last_layer(self, model: keras.Model, input_shape: tuple[int, ...]) -> str | None:
+        """Read a model whose `call` uses a backend's own functions, from the layer that ran last.
+
+        It must return that layer's output itself, or exactly its softmax or sigmoid.
+        """
+        seen = []
+
+        def tap(operation: keras.Operation, call: Any, *args: Any, **kwargs: Any) -> Any:
+            seen.append((operation, call(*args, **kwargs)))
+            return seen[-1][1]
+
+        def logits(*args: Any, **kwargs: Any) -> Any:
+            with graph.replaced(last, "call", functools.partial(tap, last, last.call)):
+                type(model).call(model, *args, **kwargs)
+            return seen.pop()[1]
+
+        images = np.random.default_rng(0).uniform(0, 255, (SMALLEST_BATCH, *input_shape))
+        with graph.untouched(model):
+            result = probe.run(model, images.astype("float32"), tap)
+        if not seen or not ops.is_tensor(seen[-1][1]) or not graph.is_stock(seen[-1][0]):
+            return None
+        last, output = seen[-1]
+        call = Call(last, (0, 0), last.name, [], keras.KerasTensor(output.shape), ((), {}))
+        kind = self._read(call, lambda: None)
+        if result is output:
+            return kind
+        kind = _squash_between(output, result) if kind == "logits" else None
+        self.changes = [(model, "call", logits)] if kind else []
+        return kind
+
 
 def scores(model: keras.Model, input_shape: tuple[int, ...] | None = None) -> Scores:
     """Read what `model` gives from its last operations. A subclassed one needs `input_shape`."""
@@ -149,6 +180,9 @@ def scores(model: keras.Model, input_shape: tuple[int, ...] | None = None) -> Sc
     elif input_shape is not None:
         arguments: Any = (keras.KerasTensor((None, *input_shape)),), {}
         found.kind = found._read_inside(model, arguments, lambda: "logits")
+        if found.kind is None and model.built:
+            found = Scores()
+            found.kind = found._read_last_layer(model, input_shape)
     return found
 
 
@@ -200,7 +234,11 @@ def _equal_function(layer: keras.Layer, args: Any) -> str | None:
         return None
     z = ops.convert_to_tensor(np.random.default_rng(0).normal(0, 3, (8, shape[1])), "float32")
     with graph.untouched(layer):
-        y = ops.convert_to_numpy(layer.call(z))
+        return _squash_between(z, layer.call(z))
+
+
+def _squash_between(z: Any, result: Any) -> str | None:
+    y = ops.convert_to_numpy(result) if ops.is_tensor(result) else np.zeros(0)
     for kind in _SQUASHING.values():
         expected = ops.convert_to_numpy(getattr(ops, kind)(z))
         if y.shape == expected.shape and np.allclose(y, expected, atol=1e-5):
