@@ -27,10 +27,11 @@ from torchvision.models import detection
 
 from benchmarks.timing import Step, heading, race, row, seconds
 from keras_ctx import applications, data, layers, recipes, tasks
+from keras_ctx.recipes._inference import fast_layers
 from keras_ctx.surgery.copying import copy_model
 from tests import reference
 
-STEPS, WARM_UP, WIDTH = 12, 3, 128
+STEPS, WARM_UP, WIDTH = 9, 2, 128
 
 
 class LiteralC3(nn.Module):
@@ -143,7 +144,7 @@ class Turns(keras.callbacks.Callback):
         for side, spent in enumerate([time.perf_counter() - self.start, *map(seconds, self.peers)]):
             self.times[side].append(spent)
         if batch + 1 == STEPS:
-            raise StopIteration
+            raise KeyboardInterrupt
         self.start = time.perf_counter()
 
 
@@ -178,11 +179,14 @@ def main() -> None:
     )
     for precision in ("float32", "mixed_bfloat16"):
         turns = Turns(peer_steps(peer, x, targets, precision != "float32"))
-        with contextlib.suppress(StopIteration):
+        with contextlib.suppress(KeyboardInterrupt):
             recipes.fit(model, dataset, recipe, precision=precision, callbacks=[turns], verbose=0)
         ours, *peers = (statistics.median(times[WARM_UP:]) for times in turns.times.values())
         row("training", precision, 1000 * ours, 1000 * min(peers), min(peers) / ours)
-        infer = functools.partial(copy_model(model, policy=precision).predict_on_batch, x)
+        twin = copy_model(model, policy=precision)
+        infer = functools.partial(twin.predict_on_batch, x)
+        with fast_layers(twin):  # as `recipes.predict` and `evaluate` run it
+            infer()
         sides: dict[str, list[Step]] = {
             "ours": [infer],
             "peer": peer_steps(peer, x, None, precision != "float32"),

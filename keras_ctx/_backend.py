@@ -86,6 +86,32 @@ def sum_over_replicas(value: Any) -> Any:
     return tf.distribute.get_replica_context().all_reduce("SUM", value)
 
 
+def native_dilated_convolution(x: Any, kernel: Any, rate: int) -> Any:
+    """Return oneDNN's own dilated convolution, which Keras on TensorFlow misses, or None."""
+    if keras.backend.backend() != "tensorflow" or not _has_dilated_gradient(x.dtype.name):
+        return None
+    import tensorflow as tf
+
+    return tf.nn.conv2d(x, kernel, 1, "SAME", dilations=rate)
+
+
+@functools.cache
+def _has_dilated_gradient(dtype: str) -> bool:
+    """Only oneDNN has one, and only for some types. TensorFlow has no public way to ask."""
+    import tensorflow as tf
+
+    @tf.function(autograph=False)
+    def trial(x: Any) -> Any:
+        return tf.gradients(tf.nn.conv2d(x, x, 1, "SAME", dilations=2), x)
+
+    try:
+        with tf.init_scope():
+            trial(tf.ones((3, 3, 1, 1), dtype))
+    except tf.errors.OpError:
+        return False
+    return True
+
+
 def drops_untaken_branches() -> bool:
     """Whether a tracer is recording that keeps only the side of `ops.cond` that it runs."""
     if keras.backend.backend() != "torch":

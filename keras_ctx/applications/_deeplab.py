@@ -47,7 +47,12 @@ def _head(x: Tensor, images: Tensor, classes: int, activation: Any) -> Tensor:
         for rate in (6, 12, 18, 24)
     ]
     x = layers.Add(name="predictions_sum", dtype=output_dtype())(scores)
-    x = ResizeLike(name="predictions_resize", dtype=output_dtype())(x, images)
+    size = images.shape[1:3]
+    options: dict[str, Any] = {"name": "predictions_resize", "dtype": output_dtype()}
+    if None in size or channel_axis() != -1:
+        x = ResizeLike(**options)(x, images)
+    else:  # a stock layer, so that the plain network's file opens anywhere
+        x = layers.Resizing(*size, **options)(x)
     if activation == "softmax":
         return layers.Softmax(channel_axis(), name="predictions", dtype=output_dtype())(x)
     return layers.Activation(activation, name="predictions", dtype=output_dtype())(x)

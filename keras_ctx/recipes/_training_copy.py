@@ -4,14 +4,14 @@ from typing import Any
 
 import keras
 
-from keras_ctx.recipes import _fused_norm, _winograd_conv
+from keras_ctx.recipes import _fast_conv, _fused_norm
 from keras_ctx.recipes._devices import Devices
 from keras_ctx.surgery import graph
 from keras_ctx.surgery.copying import copy_model
 
 _FASTER = {
     keras.layers.BatchNormalization: _fused_norm.BatchNormalization,
-    keras.layers.Conv2D: _winograd_conv.Conv2D,
+    keras.layers.Conv2D: _fast_conv.Conv2D,
 }
 
 

@@ -1,8 +1,10 @@
 import keras
 import pytest
 
+from keras_ctx import _backend
 from keras_ctx._ops import winograd
-from keras_ctx.recipes._winograd_conv import Conv2D
+from keras_ctx.recipes._fast_conv import Conv2D
+from keras_ctx.recipes._inference import fast_layers
 from tests.gradients import MODES, compile_step
 from tests.helpers import as_float64, normal, relative_error
 
@@ -10,6 +12,7 @@ from tests.helpers import as_float64, normal, relative_error
 @pytest.fixture
 def tiles_used(monkeypatch):
     used, convolve = [], winograd.convolve
+    monkeypatch.setattr("keras_ctx._ops.dilated.convolve", lambda *_: None)
     monkeypatch.setattr(winograd._backend, "on_accelerator", lambda: False)
     monkeypatch.setattr(winograd, "convolve", lambda *a: used.append(a[-1]) or convolve(*a))
     return used
@@ -45,3 +48,24 @@ def test_inference_keeps_the_stock_operation(tiles_used):
     assert not tiles_used
     layer(x, training=True)
     assert tiles_used
+
+
+@pytest.mark.every_backend
+@pytest.mark.parametrize(("filters", "rate"), [(2, 3), (2, 6), (2, 24), (16, 2)])
+def test_dilated_forms_give_the_stock_layers_numbers(filters, rate):
+    def with_gradient(layer):
+        def total(x):
+            y = layer(x, training=True)
+            return keras.ops.sum(y * y), y
+
+        return _backend.gradient(total, keras.ops.convert_to_tensor(x))
+
+    x, options = normal(2, 5, 9, 16), {"padding": "same", "dilation_rate": rate}
+    stock, fast = (kind(filters, 3, **options) for kind in (keras.layers.Conv2D, Conv2D))
+    model = keras.Sequential([keras.Input(x.shape[1:]), stock])
+    fast.build(x.shape)
+    fast.set_weights(stock.get_weights())
+    for ours, theirs in zip(with_gradient(fast), with_gradient(stock), strict=True):
+        assert relative_error(as_float64(ours), as_float64(theirs)) < 1e-4
+    with fast_layers(model):
+        assert relative_error(model.predict_on_batch(x), as_float64(theirs)) < 1e-4

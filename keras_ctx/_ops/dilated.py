@@ -1,0 +1,34 @@
+"""Dilated 3x3 convolution on a CPU, where TensorFlow pads each map to a multiple of the rate."""
+
+import itertools
+
+from keras import ops
+
+from keras_ctx import _backend
+from keras_ctx._ops.tensors import Tensor, dense, is_static
+
+_LARGEST_NATIVE_RATE = 4  # oneDNN's gradient is slow above it
+
+
+def convolve(x: Tensor, kernel: Tensor, rate: int, training: bool) -> Tensor | None:
+    """Convolve (batch, H, W, C), keeping its size. Return None if the usual way is as fast."""
+    if rate == 1 or _backend.on_accelerator():
+        return None
+    if all(map(is_static, x.shape[1:3])) and 8 * kernel.shape[3] <= kernel.shape[2]:
+        return _by_taps(x, kernel, rate)
+    if training and rate > _LARGEST_NATIVE_RATE:
+        return None
+    return _backend.native_dilated_convolution(x, kernel, rate)
+
+
+def _by_taps(x: Tensor, kernel: Tensor, rate: int) -> Tensor:
+    """With few filters, one product gives every tap's share. The shares are shifted and added."""
+    (_, height, width, channels), total = x.shape, 0
+    shares = dense(x, ops.reshape(ops.transpose(kernel, (2, 0, 1, 3)), (channels, -1)))
+    offsets = itertools.product((-rate, 0, rate), repeat=2)
+    for share, (down, across) in zip(ops.split(shares, 9, axis=3), offsets, strict=True):
+        if abs(down) < height and abs(across) < width:
+            top, bottom, left, right = (max(n, 0) for n in (down, -down, across, -across))
+            inside = share[:, top : height - bottom, left : width - right]
+            total += ops.pad(inside, ((0, 0), (bottom, top), (right, left), (0, 0)))
+    return total

@@ -1,0 +1,42 @@
+"""Faster forms of a 3x3 convolution on a CPU, for the copy that `fit` trains and for `predict`.
+
+A user's model keeps the backend's own operation, which runtimes and converters know how to fuse.
+"""
+
+import keras
+from keras import ops
+
+from keras_ctx._ops import dilated, winograd
+from keras_ctx._ops.tensors import Tensor
+
+
+@keras.saving.register_keras_serializable(package="keras_ctx")
+class Conv2D(keras.layers.Conv2D):
+    """The same numbers and weights as Keras's layer, which it defers to outside the usual case."""
+
+    def call(self, inputs: Tensor, training: bool | None = None) -> Tensor:
+        return convolve(self, inputs, training)
+
+
+def convolve(layer: keras.layers.Conv2D, inputs: Tensor, training: bool | None = None) -> Tensor:
+    """Do what the `call` of a convolution layer does."""
+    outputs = None
+    if _is_usual(layer):
+        kernel, rate = ops.convert_to_tensor(layer.kernel), layer.dilation_rate[0]
+        outputs = dilated.convolve(inputs, kernel, rate, bool(training))
+        may_tile = outputs is None and training and layer.compute_dtype == "float32"
+        if tiles := may_tile and winograd.choose_tiles(
+            inputs, layer.filters, [rate], training=True
+        ):
+            outputs = winograd.convolve(inputs, kernel, rate, tiles[0])
+    if outputs is None:
+        return keras.layers.Conv2D.call(layer, inputs)
+    return layer.activation(ops.add(outputs, layer.bias) if layer.use_bias else outputs)
+
+
+def _is_usual(layer: keras.layers.Conv2D) -> bool:
+    return bool(
+        (layer.kernel_size, layer.strides, layer.groups) == ((3, 3), (1, 1), 1)
+        and (layer.padding, layer.data_format) == ("same", "channels_last")
+        and layer.dilation_rate[0] == layer.dilation_rate[1]
+    )
