@@ -153,6 +153,8 @@ def main() -> None:
     parser.add_argument("data")
     parser.add_argument("--size", nargs=2, type=int, default=[240, 320])
     options = parser.parse_args()
+    keras.utils.set_random_seed(0)
+    torch.manual_seed(0)
     dataset = data.load(options.data, options.size)
     task, size, classes = dataset.task, dataset.image_shape[:2], len(dataset.class_names)
     recipe, is_detection = recipes.get(task.recipe(True)), isinstance(task, tasks.Detection)

@@ -1,7 +1,7 @@
 import keras
 import pytest
 
-from keras_ctx.recipes._fused_norm import BatchNormalization
+from keras_ctx._fast_layers import BatchNormalization
 from tests.helpers import assert_same_weights, normal, predict
 
 

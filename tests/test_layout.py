@@ -6,7 +6,7 @@ import re
 from tests.helpers import ROOT
 
 PACKAGE = ROOT / "keras_ctx"
-ORDER = "_ops layers surgery applications tasks data analysis export recipes".split()
+ORDER = "_ops _fast_layers layers surgery applications tasks data analysis export recipes".split()
 
 
 def imports():

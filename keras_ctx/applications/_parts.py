@@ -5,6 +5,7 @@ from typing import Any
 import keras
 from keras import layers
 
+from keras_ctx._fast_layers import BatchNormalization, Conv2D
 from keras_ctx._ops.tensors import Tensor
 
 HEAD = "predictions"
@@ -19,7 +20,7 @@ def channel_axis() -> int:
 
 
 def norm(x: Tensor, name: str, settings: dict[str, float]) -> Tensor:
-    return layers.BatchNormalization(channel_axis(), name=name, **settings)(x)
+    return BatchNormalization(channel_axis(), name=name, **settings)(x)
 
 
 def he_conv(
@@ -31,7 +32,7 @@ def he_conv(
         x = layers.ZeroPadding2D(size // 2, name=f"{name}_pad")(x)
         options = {}
     initializer = keras.initializers.VarianceScaling(2.0, "fan_out", "untruncated_normal")
-    return layers.Conv2D(
+    return Conv2D(
         filters, size, stride, use_bias=False, kernel_initializer=initializer, name=name, **options
     )(x)
 

@@ -11,18 +11,15 @@ import numpy as np
 
 from keras_ctx import _checks, applications, data, tasks
 from keras_ctx._backend import SMALLEST_BATCH
+from keras_ctx._fast_layers import CALLS
 from keras_ctx.data.batches import framed
 from keras_ctx.data.reading import read_framed
-from keras_ctx.recipes import _fast_conv, _fused_norm, _inputs
+from keras_ctx.recipes import _inputs
 from keras_ctx.recipes._read_ahead import ReadAhead
 from keras_ctx.surgery import graph, subclasses
 from keras_ctx.surgery.card import Card
 
 _BATCH_PIXELS, _LARGEST_BATCH = 32 * 224 * 224, 128
-_FASTER: dict[type, Callable[..., Any]] = {
-    keras.layers.Conv2D: _fast_conv.convolve,
-    keras.layers.BatchNormalization: _fused_norm.normalize,
-}
 
 Batches = Iterator[tuple[np.ndarray, Any, list[tasks.Frame]]]
 """The indices of some images, the model's outputs for them, and their frames."""
@@ -99,8 +96,8 @@ def fast_layers(model: keras.Model) -> Iterator[None]:
     """Let a model's stock layers take the faster forms for a while, with no copy of the model."""
     with contextlib.ExitStack() as stack:
         for layer in graph.all_layers(model):
-            if type(layer) in _FASTER and graph.is_stock(layer):
-                call = functools.partial(_FASTER[type(layer)], layer)
+            if type(layer) in CALLS and graph.is_stock(layer):
+                call = functools.partial(CALLS[type(layer)], layer)
                 stack.enter_context(graph.replaced(layer, "call", call))
         yield
 

@@ -4,15 +4,10 @@ from typing import Any
 
 import keras
 
-from keras_ctx.recipes import _fast_conv, _fused_norm
+from keras_ctx._fast_layers import SUBCLASSES
 from keras_ctx.recipes._devices import Devices
 from keras_ctx.surgery import graph
 from keras_ctx.surgery.copying import copy_model
-
-_FASTER = {
-    keras.layers.BatchNormalization: _fused_norm.BatchNormalization,
-    keras.layers.Conv2D: _fast_conv.Conv2D,
-}
 
 
 def training_copy(
@@ -41,4 +36,4 @@ def _adapt(layer: keras.Layer) -> tuple[Any, dict[str, Any]]:
     # Unseeded dropout draws from PyTorch's global state, which no checkpoint holds. The value is
     # unused, because the layer's own state is copied over it.
     is_unseeded = graph.is_stock(layer) and layer.get_config().get("seed", 0) is None
-    return _FASTER.get(type(layer)), {"seed": 0} if is_unseeded else {}
+    return SUBCLASSES.get(type(layer)), {"seed": 0} if is_unseeded else {}

@@ -1,6 +1,6 @@
-"""Faster forms of a 3x3 convolution on a CPU, for the copy that `fit` trains and for `predict`.
+"""Faster forms of a 3x3 convolution on a CPU.
 
-A user's model keeps the backend's own operation, which runtimes and converters know how to fuse.
+An undilated one keeps the backend's own operation in inference, which runtimes know how to fuse.
 """
 
 import keras
@@ -10,7 +10,6 @@ from keras_ctx._ops import dilated, winograd
 from keras_ctx._ops.tensors import Tensor
 
 
-@keras.saving.register_keras_serializable(package="keras_ctx")
 class Conv2D(keras.layers.Conv2D):
     """The same numbers and weights as Keras's layer, which it defers to outside the usual case."""
 

@@ -1,4 +1,4 @@
-"""Batch norm on the backend's fused kernel, for the copy that `fit` trains and for `predict`.
+"""Batch norm on the backend's fused kernel.
 
 Keras composes batch norm from elementwise operations. Without XLA to fuse them, they and their
 gradients take up to a quarter of a ResNet's step.
@@ -15,7 +15,6 @@ from keras_ctx._ops.tensors import Tensor
 _SMALLEST_EPSILON = 1e-5  # cuDNN's
 
 
-@keras.saving.register_keras_serializable(package="keras_ctx")
 class BatchNormalization(keras.layers.BatchNormalization):
     """The same numbers and weights as Keras's layer, which it defers to outside the usual case."""
 
