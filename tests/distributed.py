@@ -34,6 +34,7 @@ import numpy as np  # noqa: E402
 
 from keras_ctx import data, recipes  # noqa: E402
 from tests.helpers import assert_same_weights, toy_arrays, toy_boxes, toy_detector, toy_model  # noqa: E402
+from tests.test_segmentation import fill, pixelwise  # noqa: E402
 
 
 def train(distribution, folder=None):
@@ -60,15 +61,16 @@ for name, values in single_history.items():
     np.testing.assert_allclose(history[name], values, atol=1e-4, err_msg=name)
 
 
-def detect(distribution):
+def dense(name, build, dataset, distribution):
     keras.utils.set_random_seed(0)
-    recipe = recipes.get("detect", epochs=1, batch_size=4)
+    recipe = recipes.get(name, epochs=1, batch_size=4)
     options = {"distribution": distribution, "precision": "float32", "verbose": 0}
-    return recipes.fit(toy_detector(), boxes, recipe, **options).history
+    return recipes.fit(build(), dataset, recipe, **options).history
 
 
 with tempfile.TemporaryDirectory() as scratch:
-    boxes = data.load(toy_boxes(Path(scratch), 13), 48)
-if not cluster:
-    shared, alone = detect(several), detect(None)
-    np.testing.assert_allclose(list(shared.values()), list(alone.values()), rtol=1e-3)
+    boxes = data.load(toy_boxes(Path(scratch, "boxes"), 13), 48)
+    masks = data.load(fill(Path(scratch, "masks"), 13), (24, 32))
+    for case in () if cluster else (("detect", toy_detector, boxes), ("segment", pixelwise, masks)):
+        shared, alone = dense(*case, several), dense(*case, None)
+        np.testing.assert_allclose(list(shared.values()), list(alone.values()), rtol=1e-3)

@@ -6,9 +6,18 @@ import keras
 import numpy as np
 import pytest
 
-from keras_ctx import applications, layers, recipes
+from keras_ctx import applications, data, layers, recipes
 from keras_ctx.surgery.card import Card
-from tests.helpers import ROOT, blocks_of, predict, python, relative_error, toy_arrays, toy_model
+from tests.helpers import (
+    ROOT,
+    blocks_of,
+    predict,
+    python,
+    relative_error,
+    toy_arrays,
+    toy_boxes,
+    toy_model,
+)
 
 FIXTURES = ROOT / "tests/fixtures"
 RELOAD = """if True:
@@ -81,3 +90,15 @@ def test_a_network_with_no_blocks_opens_without_the_package(tmp_path):
     """
     output = python("-c", script, tmp_path / "shipped.keras", tmp_path / "model.keras").stdout
     assert output.strip() == str([model.count_params(), small.count_params()])
+
+
+def test_a_detector_of_format_2_opens_and_trains_on(tmp_path):
+    arrays, model = (
+        np.load(FIXTURES / "detector_v2.npz"),
+        keras.saving.load_model(FIXTURES / "detector_v2.keras"),
+    )
+    assert applications.class_names(model) == ["red", "green"]
+    for name, output in model.predict_on_batch(arrays["x"]).items():
+        np.testing.assert_allclose(output, arrays[name], atol=1e-3)
+    dataset, recipe = data.load(toy_boxes(tmp_path, 10), 48), recipes.get("detect", epochs=1)
+    assert np.isfinite(recipes.fit(model, dataset, recipe, verbose=0).history["loss"]).all()
