@@ -14,7 +14,7 @@ every_format = pytest.mark.parametrize("format", PATHS)
 
 
 def runner(format, path):
-    return lambda x: export._TARGETS[format].load(path, ["x"])([x])[0]
+    return lambda x: export.TARGETS[format].load(path, ["x"])([x])[0]
 
 
 def guarded():
@@ -50,7 +50,7 @@ def test_every_block_with_a_dynamic_batch(tmp_path, format, policy):
 def test_keras_own_export_keeps_both_sides_of_the_guard(tmp_path, format):
     (model, batches), path = guarded(), tmp_path / PATHS[format]
     model(batches[0])
-    model.export(str(path), export._TARGETS[format].keras_format, verbose=False)
+    model.export(str(path), export.TARGETS[format].keras_format, verbose=False)
     assert_right_at_every_spread(model, batches, runner(format, path))
 
 
