@@ -27,7 +27,6 @@ from torchvision.models import detection
 
 from benchmarks.timing import Step, heading, race, row, seconds
 from keras_ctx import applications, data, layers, recipes, tasks
-from keras_ctx.recipes._inference import fast_layers
 from keras_ctx.surgery.copying import copy_model
 from tests import reference
 
@@ -185,10 +184,7 @@ def main() -> None:
             recipes.fit(model, dataset, recipe, precision=precision, callbacks=[turns], verbose=0)
         ours, *peers = (statistics.median(times[WARM_UP:]) for times in turns.times.values())
         row("training", precision, 1000 * ours, 1000 * min(peers), min(peers) / ours)
-        twin = copy_model(model, policy=precision)
-        infer = functools.partial(twin.predict_on_batch, x)
-        with fast_layers(twin):  # as `recipes.predict` and `evaluate` run it
-            infer()
+        infer = functools.partial(copy_model(model, policy=precision).predict_on_batch, x)
         sides: dict[str, list[Step]] = {
             "ours": [infer],
             "peer": peer_steps(peer, x, None, precision != "float32"),

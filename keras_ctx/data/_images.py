@@ -12,9 +12,9 @@ import numpy as np
 from PIL import Image, ImageFile
 
 from keras_ctx.data import _depth
+from keras_ctx.tasks import Box
 
 Source: TypeAlias = str | os.PathLike[str] | IO[bytes]
-Box: TypeAlias = tuple[float, float, float, float]  # left, top, right, bottom
 
 DEFAULT_SIZE = 224, 224
 MAX_PIXELS = 80_000_000

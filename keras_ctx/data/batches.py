@@ -13,9 +13,9 @@ from typing import Any
 import numpy as np
 
 from keras_ctx import _checks
-from keras_ctx.data._images import Box, centre, cut
+from keras_ctx.data._images import centre, cut
 from keras_ctx.data.dataset import Split
-from keras_ctx.tasks import Classification, Frame, Task
+from keras_ctx.tasks import Box, Classification, Frame, Task
 
 _PLAIN = Classification([])
 

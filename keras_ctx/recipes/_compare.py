@@ -91,6 +91,7 @@ def compare(
 
     results: dict[str, Result] = {}
     callbacks = fit_options.pop("callbacks", ())
+    without_test = dataclasses.replace(dataset, test=None)
     for seed in seeds:
         networks = {}
         for name, block in variants.items():  # a block that does not fit fails before any training
@@ -107,9 +108,7 @@ def compare(
             if name not in results:
                 sites = [s for block, s in _sites(network).items() if block not in own_blocks]
                 results[name] = Result(name, {}, *_costs(network, dataset), sites)
-            for key, value in evaluate(
-                network, dataclasses.replace(dataset, test=None)
-            ).metrics.items():
+            for key, value in evaluate(network, without_test).metrics.items():
                 results[name].metrics.setdefault(key, []).append(value)
 
     report = Report(
@@ -173,11 +172,8 @@ def _costs(model: keras.Model, dataset: data.Dataset) -> tuple[int, int, float]:
     images = Inputs.of(model)(np.full((SMALLEST_BATCH, *dataset.image_shape), 128, "float32"))
     cost = analysis.cost(model, images.shape[1:])
     times = timeit.repeat(lambda: model.predict_on_batch(images), number=1, repeat=16)
-    return (
-        cost.parameters,
-        cost.multiply_adds,
-        1000 * statistics.median(times[1:]),
-    )  # the first compiles
+    latency_ms = 1000 * statistics.median(times[1:])  # the first call compiles
+    return cost.parameters, cost.multiply_adds, latency_ms
 
 
 def _variants(blocks: Any) -> dict[str, BlockLike | None]:

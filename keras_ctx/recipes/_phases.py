@@ -2,7 +2,7 @@
 
 import contextlib
 import dataclasses
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 import keras
 
@@ -27,27 +27,7 @@ class Phase:
         drops = recipe.drops and [(epoch - self.start) * steps_per_epoch for epoch in recipe.drops]
         rate = Schedule(peak, steps, round(recipe.warmup * steps), drops)
         if recipe.optimizer == "adam":
-            blocks, places = (
-                _blocks(model),
-                {id(v): i for i, v in enumerate(model.trainable_variables)},
-            )
-            own = [places[id(v)] for block in blocks for v in block.trainable_variables]
-            gates = (id(block.identity_gate) for block in blocks if block.identity_start)
-            opens = self.head_only or recipe.head_throughout
-            heads = _head(model) if opens and not self.head_only and graph.has_graph(model) else ()
-            head = [
-                v for x in graph.all_layers(model) if id(x) in heads for v in x.trainable_variables
-            ]
-            return RelativeAdam(
-                rate,
-                recipe.momentum,
-                weight_decay=recipe.weight_decay or None,
-                head_only=self.head_only,
-                in_blocks=own,
-                gates=[places[gate] for gate in gates if gate in places and opens],
-                head=[places[id(v)] for v in head],
-                head_ratio=recipe.head_learning_rate / recipe.learning_rate,
-            )
+            return self._adam(rate, model)
         shared = rate, recipe.momentum, recipe.nesterov, recipe.weight_decay
         if recipe.optimizer == "muon":
             return Muon(
@@ -57,6 +37,27 @@ class Phase:
                 kernels=recipe.muon_kernels,
             )
         return SGD(*shared)
+
+    def _adam(self, rate: Schedule, model: keras.Model) -> RelativeAdam:
+        recipe, blocks = self.recipe, _blocks(model)
+        opens_gates = self.head_only or recipe.head_throughout
+        keeps_head_rate = recipe.head_throughout and not self.head_only and graph.has_graph(model)
+        head = _head(model) if keeps_head_rate else set()
+
+        def places(variables: Iterable[keras.Variable]) -> list[int]:
+            wanted = set(map(id, variables))
+            return [i for i, v in enumerate(model.trainable_variables) if id(v) in wanted]
+
+        return RelativeAdam(
+            rate,
+            recipe.momentum,
+            weight_decay=recipe.weight_decay or None,
+            head_only=self.head_only,
+            in_blocks=places(v for block in blocks for v in block.weights),
+            gates=places(b.identity_gate for b in blocks if b.identity_start and opens_gates),
+            head=places(v for x in graph.all_layers(model) if id(x) in head for v in x.weights),
+            head_ratio=recipe.head_learning_rate / recipe.learning_rate,
+        )
 
     @contextlib.contextmanager
     def freezing(self, model: keras.Model) -> Iterator[None]:

@@ -50,10 +50,9 @@ class Card:
     @classmethod
     def of(cls, model: keras.Model) -> "Card":
         """Return the card that `model` was given or saved with, or an empty one."""
-        hook = vars(model).get("get_config")
-        if isinstance(hook, _ConfigWithCard) and hook.last is _last(model):
+        hook, last = vars(model).get("get_config"), _last(model)
+        if isinstance(hook, _ConfigWithCard) and hook.last is last:
             return hook.card
-        last = _last(model)
         if isinstance(last, Metadata):
             return cls(class_names=list(last.class_names), crop=last.crop)
         for name in (getattr(last, "name", ""), model.name):

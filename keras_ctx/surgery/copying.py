@@ -2,7 +2,7 @@
 
 import contextlib
 import copy
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Mapping
 from typing import Any, NoReturn
 
 import keras
@@ -25,7 +25,7 @@ def like(layer: keras.Layer, /, **changes: Any) -> Any:
     lost = checking.lost_attributes(layer, new, changes)
     # Most of a built layer's other attributes come from the shape that it was built for.
     kept = checking.lost_arguments(layer, lost) if layer.built else lost
-    _restore(layer, new, lost.keys() - kept | changes.keys())
+    _restore(new, {name: lost[name] for name in kept})
     return new
 
 
@@ -113,9 +113,9 @@ def _from_config(layer: Any, kind: Any, changes: Mapping[str, Any]) -> Any:
     return new
 
 
-def _restore(old: keras.Layer, new: keras.Layer, skip: Collection[str]) -> None:
-    """Give `new` the attributes that the config of `old` left out."""
-    for name, value in checking.lost_attributes(old, new, skip).items():
+def _restore(new: keras.Layer, lost: Mapping[str, Any]) -> None:
+    """Give `new` the attributes that its original's config left out."""
+    for name, value in lost.items():
         vars(new)[name] = copy.copy(value) if isinstance(value, list | dict) else value
 
 
@@ -201,7 +201,8 @@ class _Copier:
                 missing = f"lose {', '.join(map(repr, lost))}" if lost else "give other outputs"
                 _refuse(old, f"a saved file would {missing}")
         for old_part, new_part in parts:
-            _restore(old_part, new_part, changes if old_part is old else {})
+            skipped = changes if old_part is old else {}
+            _restore(new_part, checking.lost_attributes(old_part, new_part, skipped))
         if is_custom and not savable and not self.trials.agree(old, new):
             _refuse(old, "its copy gives other outputs")
 
