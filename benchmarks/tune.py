@@ -1,48 +1,46 @@
-"""Try changes to the "fast" recipe on a small stand-in for ResNet-20 on CIFAR-100.
+"""Try a block's options or a recipe's on CIFAR-100, without reading its test set.
 
-    python -m benchmarks.tune DATA '{}' '{"muon_learning_rate": 0.04}' [--context c3]
+    python -m benchmarks.tune DATA --context mscam_wide --options '{"min_hidden": 8}' --epochs 5
 
-The stand-in is ResNet-8 on images halved to 16 pixels. It trains on 40,000 of the training images
-and is judged on the other 10,000. The test set is never read.
+ResNet-20 trains on 40,000 of the training images and is judged on the other 10,000.
 """
 
 import argparse
+import dataclasses
 import json
+import time
 
 import keras
 import numpy as np
 
 from benchmarks.timing import heading, row
-from keras_ctx import applications, data, layers, recipes
-
-HALF_SHIFT = data.Augmentation(shift=1, fill="reflect", flip="alternate")
-
-
-def stand_in_data(source: str) -> data.Dataset:
-    train = data.load(source).train
-    order = np.random.default_rng(0).permutation(len(train))
-    whole = data.plain_batch(train, order, (32, 32))
-    x = whole.reshape(-1, 16, 2, 16, 2, 3).mean(axis=(2, 4)).round().astype("uint8")
-    y, cut = train.labels[order], len(train) * 4 // 5
-    return data.load(((x[:cut], y[:cut]), (x[cut:], y[cut:])))
+from keras_ctx import analysis, applications, data, layers, recipes
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("data")
-    parser.add_argument("changes", nargs="+", type=json.loads, help="recipe fields, as JSON")
-    parser.add_argument("--context", choices=layers.BLOCKS)
+    add = parser.add_argument
+    add("data")
+    add("--context", choices=layers.BLOCKS)
+    add("--options", nargs="+", type=json.loads, default=[{}], help="the block's, as JSON")
+    add("--changes", type=json.loads, default={}, help='to the "fast" recipe, as JSON')
+    add("--epochs", type=int, default=5)
     options = parser.parse_args()
-    dataset = stand_in_data(options.data)
-    heading("Last epoch", "changes", "held-out top-1 %", "held-out loss")
-    for changes in options.changes:
+    dataset = data.load(options.data)
+    order = np.random.default_rng(0).permutation(len(dataset.train))
+    train, held_out = map(dataset.train.subset, np.split(order, [len(order) * 4 // 5]))
+    dataset = dataclasses.replace(dataset, train=train, validation=held_out.subset(np.arange(128)))
+    recipe = recipes.get("fast", epochs=options.epochs, **options.changes)
+
+    heading("Last epoch", "options", "multiply-adds, M", "held-out top-1 %", "minutes")
+    for settings in options.options:
         keras.utils.set_random_seed(0)
-        model = applications.CifarResNet(
-            8, input_shape=dataset.image_shape, classes=100, context=options.context
-        )
-        recipe = recipes.get("fast", **({"epochs": 8, "augmentation": HALF_SHIFT} | changes))
-        history = recipes.fit(model, dataset, recipe, verbose=0).history
-        row(changes, f"{100 * history['val_top1'][-1]:.2f}", f"{history['val_loss'][-1]:.3f}")
+        start, block = time.perf_counter(), layers.BLOCKS.get(options.context)
+        model = applications.ResNet20(classes=100, context=block and block(**settings))
+        recipes.fit(model, dataset, recipe, verbose=0)
+        top1 = recipes.evaluate(model, dataclasses.replace(dataset, test=held_out)).metrics["top1"]
+        cost = analysis.cost(model).multiply_adds
+        row(settings, cost / 1e6, f"{100 * top1:.2f}", (time.perf_counter() - start) / 60)
 
 
 if __name__ == "__main__":

@@ -13,9 +13,11 @@ from keras_ctx.layers._proposals import Proposals
 from keras_ctx.layers._resize_like import ResizeLike
 from keras_ctx.layers._roi_align import RoIAlign
 from keras_ctx.layers._squeeze_excite import SqueezeExcite
+from keras_ctx.layers._wide_mscam import WideMSCAM
 
 BLOCKS: dict[str, type[Block]] = {
-    block.key: block for block in (C3, MSCAM, MSSAM, ContextAwareResidual, SqueezeExcite, CBAM)
+    block.key: block
+    for block in (C3, MSCAM, WideMSCAM, MSSAM, ContextAwareResidual, SqueezeExcite, CBAM)
 }
 """Each block by the name that `insert_blocks` and `context=` take."""
 
@@ -34,4 +36,5 @@ __all__ = [
     "ResizeLike",
     "RoIAlign",
     "SqueezeExcite",
+    "WideMSCAM",
 ]

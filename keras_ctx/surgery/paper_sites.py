@@ -6,7 +6,7 @@ from typing import Any
 
 import keras
 
-from keras_ctx.layers import C3, RoIAlign, SqueezeExcite
+from keras_ctx.layers import C3, RoIAlign, SqueezeExcite, WideMSCAM
 from keras_ctx.surgery.graph import Call
 
 Options = dict[str, Any]
@@ -30,6 +30,8 @@ def paper_sites(calls: list[Call], block: keras.Layer | None) -> dict[Call, Opti
 def _by_name(named: dict[str, Call], block: keras.Layer | None) -> dict[str, Options]:
     if isinstance(getattr(named.get("regions"), "operation", None), RoIAlign):
         return {"regions": {}}
+    if isinstance(block, WideMSCAM):
+        return {n: {} for n in named if re.fullmatch(r"(stage\d(_block\d+)?|fire\d)_out", n)}
     last = 2 if "fire2_out" in named else 4  # SqueezeNet has no block at its end
     ends = [name for stage in range(1, last + 1) if (name := f"stage{stage}_out") in named]
     branches = [name for name in named if re.fullmatch(r"stage\d_block\d+_branch", name)]
