@@ -12,6 +12,7 @@ DATA is CIFAR-100 in any form that `data.load` takes, such as `cifar100`.
 
 import argparse
 import dataclasses
+import functools
 import itertools
 import json
 import statistics
@@ -29,6 +30,7 @@ from keras_ctx.recipes._report import interval
 
 RESULTS = Path(__file__).with_name("accuracy.json")
 CORRELATED_IMAGES = 500
+NETWORKS = applications.CLASSIFIERS | {"resnet32": functools.partial(applications.CifarResNet, 32)}
 
 
 class Variant(NamedTuple):
@@ -41,12 +43,19 @@ class Variant(NamedTuple):
 
 # In the order that they are worth running.
 VARIANTS = {
+    "mscam_wide": Variant("resnet20", "mscam_wide", None, is_shipped=True),
+    "resnet32_plain": Variant("resnet32", None, None),
+    "mscam_wide_12_epochs": Variant("resnet20", "mscam_wide", None, recipes.get("fast", epochs=12)),
     "c3": Variant("resnet20", "c3", 69.34, is_shipped=True),
     "plain": Variant("resnet20", None, 67.73, is_shipped=True),
     "mscam": Variant("resnet20", "mscam", None, is_shipped=True),
     "c3_standardized": Variant("resnet20", layers.C3(standardize=True), None),
     "se": Variant("resnet20", "se", 68.57),
     "squeezenet_mscam": Variant("squeezenet", "mscam", 70.81, is_shipped=True),
+    "squeezenet_plain": Variant("squeezenet", None, None),
+    "squeezenet_mscam_wide": Variant("squeezenet", "mscam_wide", None),
+    "mobilenet_plain": Variant("mobilenet", None, None),
+    "mobilenet_mscam_wide": Variant("mobilenet", "mscam_wide", None),
     "c3_40_epochs": Variant("resnet20", "c3", 69.34, recipes.get("fast", epochs=40)),
     "c3_96_epochs": Variant("resnet20", "c3", 69.34, recipes.get("fast", epochs=96)),
     "paper_c3": Variant("resnet20", layers.C3(identity_start=False), 69.34, "c3_cifar"),
@@ -89,8 +98,11 @@ def measure(model: keras.Model, dataset: data.Dataset) -> dict[str, Any]:
 def train(name: str, seed: int, dataset: data.Dataset, options: argparse.Namespace) -> None:
     variant = VARIANTS[name]
     keras.utils.set_random_seed(seed)
-    model = applications.CLASSIFIERS[variant.network](
-        input_shape=dataset.image_shape, classes=len(dataset.class_names), context=variant.context
+    model = NETWORKS[variant.network](
+        weights=None,
+        input_shape=dataset.image_shape,
+        classes=len(dataset.class_names),
+        context=variant.context,
     )
     # The test set is read once, at the end. Each epoch is checked on a batch of training images.
     blind = dataclasses.replace(dataset, validation=dataset.train.subset(np.arange(128)))

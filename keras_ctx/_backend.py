@@ -1,7 +1,9 @@
 """Every fact or call that differs between backends or devices, and that `keras.ops` lacks."""
 
+import contextlib
+import contextvars
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -9,6 +11,41 @@ import keras
 
 SMALLEST_BATCH = 2
 """For the package's own trial calls: on one image, oneDNN can convolve 100 times more slowly."""
+
+
+CONVERTING: contextvars.ContextVar[str | None] = contextvars.ContextVar("converting", default=None)
+"""While a model is traced for another runtime, that file's type: `"float32"` or `"int8"`.
+
+Layers then take their plainest forms, which runtimes know how to fuse and to quantise.
+"""
+
+
+@contextlib.contextmanager
+def converting(dtype: str | None) -> Iterator[None]:
+    token = CONVERTING.set(dtype)
+    try:
+        yield
+    finally:
+        CONVERTING.reset(token)
+
+
+@contextlib.contextmanager
+def true_float32() -> Iterator[None]:
+    """Keep a GPU from multiplying float32 in TF32, which has 10 bits."""
+    if keras.backend.backend() == "jax":
+        import jax
+
+        with jax.default_matmul_precision("highest"):
+            yield
+        return
+    import tensorflow as tf
+
+    was_on = tf.config.experimental.tensor_float_32_execution_enabled()
+    tf.config.experimental.enable_tensor_float_32_execution(False)
+    try:
+        yield
+    finally:
+        tf.config.experimental.enable_tensor_float_32_execution(was_on)
 
 
 @functools.cache
@@ -87,8 +124,10 @@ def sum_over_replicas(value: Any) -> Any:
 
 
 def native_dilated_convolution(x: Any, kernel: Any, rate: int) -> Any:
-    """Return oneDNN's own dilated convolution, which Keras on TensorFlow misses, or None."""
-    if keras.backend.backend() != "tensorflow" or not _has_dilated_gradient(x.dtype.name):
+    """Return TensorFlow's own dilated convolution, or None. Keras's goes through SpaceToBatch."""
+    if keras.backend.backend() != "tensorflow":
+        return None
+    if not (CONVERTING.get() or on_accelerator() or _has_dilated_gradient(x.dtype.name)):
         return None
     import tensorflow as tf
 
@@ -97,7 +136,7 @@ def native_dilated_convolution(x: Any, kernel: Any, rate: int) -> Any:
 
 @functools.cache
 def _has_dilated_gradient(dtype: str) -> bool:
-    """Only oneDNN has one, and only for some types. TensorFlow has no public way to ask."""
+    """Return TensorFlow's own dilated convolution, which Keras misses, or None."""
     import tensorflow as tf
 
     @tf.function(autograph=False)
@@ -113,9 +152,9 @@ def _has_dilated_gradient(dtype: str) -> bool:
 
 
 def drops_untaken_branches() -> bool:
-    """Whether a tracer is recording that keeps only the side of `ops.cond` that it runs."""
+    """Whether a tracer or a quantiser at work sees only the side of `ops.cond` that it runs."""
     if keras.backend.backend() != "torch":
-        return False
+        return CONVERTING.get() == "int8"
     import torch
 
     return bool(torch.jit.is_tracing() or torch.compiler.is_exporting())

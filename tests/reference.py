@@ -99,6 +99,7 @@ def context_aware(x, w, grids=(2, 4), dilation_rates=(1, 2), width=1, **_):
 BLOCKS = {
     "c3": c3,
     "mscam": mscam,
+    "mscam_wide": mscam,
     "mssam": mssam,
     "context_aware": context_aware,
     "se": squeeze_excite,

@@ -43,7 +43,7 @@ def test_every_block_with_a_dynamic_batch(tmp_path, format, policy):
     exact.set_weights(model.get_weights())
     path = export.export(model, tmp_path / PATHS[format])
     assert relative_error(runner(format, path)(x), predict(exact, x)) < 1e-4
-    assert list(tmp_path.iterdir()) == [path]
+    assert sorted(tmp_path.iterdir()) == [path, path.with_name(f"{path.name}.json")]
 
 
 @every_format
@@ -121,7 +121,7 @@ def test_unknown_sizes(tmp_path):
 def test_a_mismatch_leaves_nothing_and_keeps_the_old_file(tmp_path, monkeypatch):
     model, other = toy_model(), toy_model()
     other(images(1, 8, 8, 3))
-    monkeypatch.setattr(export, "_in_inference_mode", lambda _: other)
+    monkeypatch.setattr(export._export, "_in_inference_mode", lambda _: other)
     (tmp_path / "m.onnx").write_text("old")
     with pytest.raises(FileExistsError, match="overwrite=True"):
         export.export(model, tmp_path / "m.onnx")

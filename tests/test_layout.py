@@ -6,7 +6,9 @@ import re
 from tests.helpers import ROOT
 
 PACKAGE = ROOT / "keras_ctx"
-ORDER = "_ops _fast_layers layers surgery applications tasks data analysis export recipes".split()
+ORDER = (
+    "_ops _fast_layers layers surgery applications tasks data analysis recipes export cli".split()
+)
 
 
 def imports():

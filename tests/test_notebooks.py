@@ -1,23 +1,24 @@
 """Executes every notebook, with its parameters pointed at small local data."""
 
+import inspect
+
 import nbclient
 import nbformat
 import numpy as np
 import pytest
 from PIL import Image
 
-from tests.helpers import ROOT, toy_arrays
+from tests.helpers import ROOT, toy_arrays, toy_model
 
 PETS = """
-DEPTH, SIZE, BATCH_SIZE, EPOCHS = 18, 32, 2, 1
+IMAGE_SIZE, EPOCHS = 32, 1
 import tensorflow as tf, tensorflow_datasets as tfds
 
 def load(name, split):
-    pets = {"image": tf.random.uniform((2, 40, 50, 3), 0, 255, "int32"),
-            "segmentation_mask": tf.random.uniform((2, 40, 50, 1), 1, 4, "int32")}
+    pets = {"image": tf.random.uniform((5, 40, 50, 3), 0, 255, "int32"),
+            "segmentation_mask": tf.random.uniform((5, 40, 50, 1), 1, 4, "int32")}
     assert set(pets) <= set(tfds.builder(name, data_dir=".").info.features)
-    pets = {key: tf.cast(value, "uint8") for key, value in pets.items()}
-    return [tf.data.Dataset.from_tensor_slices(pets) for _ in split]
+    return tf.data.Dataset.from_tensor_slices({k: tf.cast(v, "uint8") for k, v in pets.items()})
 
 tfds.core.utils.gcs_utils._is_gcs_disabled = True
 tfds.load = load
@@ -26,12 +27,13 @@ OVERRIDES = {
     "1_add_a_block": "EPOCHS = 1",
     "2_finetune_and_export": "PHOTOS, IMAGE_SIZE, EPOCHS = 'photos', 64, 1",
     "3_compare_blocks": (
-        "from tests.helpers import toy_model as MODEL\nDATA, EPOCHS, SEEDS = 'toy.npz', 1, 1"
+        f"import keras\nfrom keras_ctx import insert_blocks\n{inspect.getsource(toy_model)}"
+        "MODEL, DATA, EPOCHS, SEEDS = toy_model, 'toy.npz', 1, 1"
     ),
     "4_look_inside": (
         "EPOCHS = 1\nimport keras_ctx.data as d\nload = d.load\nd.load = lambda _: load('ten.npz')"
     ),
-    "5_dense_tasks": PETS,
+    "5_segment_images": PETS,
     "6_detect_objects": "IMAGE_SIZE, EPOCHS = (48, 64), 1",
 }
 
@@ -51,7 +53,8 @@ def test_notebook(tmp_path, monkeypatch, path):
         cell for cell in notebook.cells if "parameters" in cell.metadata.get("tags", ())
     )
     parameters.source += "\n" + OVERRIDES[path.stem]
-    monkeypatch.setenv("PYTHONPATH", str(ROOT))
+    monkeypatch.delenv("PYTHONPATH", raising=False)
+    (tmp_path / "keras_ctx").mkdir()  # as a clone in Colab's working folder
     monkeypatch.setenv("JUPYTER_RUNTIME_DIR", str(tmp_path))
     nbclient.execute(notebook, cwd=tmp_path, timeout=600)
     outputs = [output for cell in notebook.cells for output in cell.get("outputs", ())]

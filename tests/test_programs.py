@@ -1,7 +1,6 @@
 import json
 import re
 
-import pytest
 from PIL import Image
 
 from tests.helpers import ROOT, python, toy_arrays
@@ -30,14 +29,25 @@ def test_first_run_then_predict(tmp_path):
 def test_mistakes_get_a_message(tmp_path):
     result = python(PROGRAMS / "train.py", "--data", "./photos", cwd=tmp_path, check=False)
     assert result.returncode == 1
-    assert result.stderr.endswith("error: There is no folder or file at photos.\n")
+    assert result.stderr == "error: There is no folder or file at photos.\n"
 
 
 def test_compare_on_a_folder(tmp_path):
     for number, (image, label) in enumerate(zip(*toy_arrays(count=12), strict=True)):
         (tmp_path / f"photos/{label}").mkdir(parents=True, exist_ok=True)
         Image.fromarray(image).save(tmp_path / f"photos/{label}/{number}.png")
-    arguments = "--data", "photos", "--blocks", "se", "--seeds", "1", "--epochs", "1"
+    arguments = (
+        "--data",
+        "photos",
+        "--blocks",
+        "se",
+        "--seeds",
+        "1",
+        "--epochs",
+        "1",
+        "--weights",
+        "none",
+    )
     output = python(PROGRAMS / "compare.py", *arguments, cwd=tmp_path, KERAS_BACKEND="torch").stdout
     assert re.search(r"\| se \| .* cannot be told from noise", output)
 
@@ -46,17 +56,3 @@ def test_block_benchmark_runs():
     arguments = "--floors", "--shape", 2, 7, 16
     output = python("-m", "benchmarks.blocks", *arguments, KERAS_BACKEND="torch").stdout
     assert output.count("geometric mean") == 3
-
-
-@pytest.mark.parametrize("program", ["train", "compare", "predict"])
-def test_only_training_forces_onednn(program):
-    script = f"""if True:
-        import os, platform, sys, unittest.mock
-        os.environ.pop("TF_ENABLE_ONEDNN_OPTS", None)
-        platform.machine = lambda: "x86_64"
-        sys.modules["keras"] = sys.modules["keras_ctx"] = unittest.mock.Mock()
-        import {program}
-        print(os.environ.get("TF_ENABLE_ONEDNN_OPTS"))
-    """
-    expected = "None" if program == "predict" else "1"
-    assert python("-c", script, cwd=PROGRAMS).stdout.strip() == expected

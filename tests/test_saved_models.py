@@ -37,7 +37,7 @@ def test_released_model_opens_in_a_new_process(tmp_path):
 @pytest.mark.every_backend
 def test_saves_and_reloads(tmp_path):
     model = keras.saving.load_model(FIXTURES / "every_block_v1.keras")
-    assert {block.key for block in blocks_of(model)} == set(layers.BLOCKS)
+    assert {block.key for block in blocks_of(model)} == set(layers.BLOCKS) - {"mscam_wide"}
     model.save(tmp_path / "again.keras")
     again = keras.saving.load_model(tmp_path / "again.keras")
     assert applications.class_names(again) == ["a", "b", "ç"]

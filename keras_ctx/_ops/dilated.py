@@ -1,4 +1,4 @@
-"""Dilated 3x3 convolution on a CPU, where TensorFlow pads each map to a multiple of the rate."""
+"""Dilated 3x3 convolution. Keras's, on TensorFlow, pads each map to a multiple of the rate."""
 
 import itertools
 
@@ -12,8 +12,10 @@ _LARGEST_NATIVE_RATE = 4  # oneDNN's gradient is slow above it
 
 def convolve(x: Tensor, kernel: Tensor, rate: int, training: bool) -> Tensor | None:
     """Convolve (batch, H, W, C), keeping its size. Return None if the usual way is as fast."""
-    if rate == 1 or _backend.on_accelerator():
+    if rate == 1:
         return None
+    if _backend.on_accelerator() or _backend.CONVERTING.get():
+        return _backend.native_dilated_convolution(x, kernel, rate)
     if all(map(is_static, x.shape[1:3])) and 8 * kernel.shape[3] <= kernel.shape[2]:
         return _by_taps(x, kernel, rate)
     if training and rate > _LARGEST_NATIVE_RATE:

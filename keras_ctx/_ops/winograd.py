@@ -53,7 +53,11 @@ def choose_tiles(x: Tensor, filters: int, rates: Sequence[int], training: bool) 
     batch, height, width, channels = x.shape
     if not is_static(batch) and training:
         batch = _ASSUMED_TRAINING_BATCH
-    if not all(map(is_static, (batch, height, width))) or _backend.on_accelerator():
+    if (
+        not all(map(is_static, (batch, height, width)))
+        or _backend.on_accelerator()
+        or _backend.CONVERTING.get()
+    ):
         return None
     channels = 2 * channels * filters / (channels + filters)
     row = 1 + (_ROW_TRANSFORM_CHANNELS + height + width) / channels

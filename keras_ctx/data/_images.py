@@ -11,6 +11,7 @@ from typing import IO, NamedTuple, TypeAlias
 import numpy as np
 from PIL import Image, ImageFile
 
+from keras_ctx import _display
 from keras_ctx.data import _depth
 from keras_ctx.tasks import Box
 
@@ -22,7 +23,7 @@ _FORMATS = ("JPEG", "PNG", "WEBP", "TIFF", "BMP", "GIF", "AVIF", "PPM")
 _DETAIL = 2  # random crops zoom in, so images keep this multiple of the size that the model takes
 _LARGEST_KEPT_SIDE = 320
 _SMALL_PIXELS = 100 * 100
-_PADDING = 114
+PADDING = 114
 _EXHAUSTED = (errno.ENOMEM, errno.EMFILE, errno.ENFILE)
 _TURNS = {  # by the value of EXIF's orientation tag
     2: Image.Transpose.FLIP_LEFT_RIGHT,
@@ -147,18 +148,22 @@ def read_each(read: Callable[[int], None], sources: Sequence[Source]) -> dict[in
     """Call `read` with each source's index. Return a line of a message for each that failed."""
     failures = {}
 
-    def read_chunk(indices: range) -> None:
+    def read_chunk(indices: range) -> int:
         for index in indices:
             try:
                 read(index)
             except UnreadableImage as error:
                 failures[index] = f"\n  {sources[index]}: {error}"
+        return len(indices)
 
     # A small image is mostly Python's work, so threads would only wait for each other.
     is_large = any(math.prod(size) > _SMALL_PIXELS for size in sample_sizes(sources, 4))
     chunk, indices = 4 if is_large else 256, range(len(sources))
     with ThreadPoolExecutor(os.cpu_count() if is_large else 1) as pool:
-        list(pool.map(read_chunk, (indices[start : start + chunk] for start in indices[::chunk])))
+        chunks = (indices[start : start + chunk] for start in indices[::chunk])
+        with _display.progress("Reading", len(sources)) as bar:
+            for count in pool.map(read_chunk, chunks):
+                bar.update(count)
     return dict(sorted(failures.items()))
 
 
@@ -174,7 +179,7 @@ def _padded(image: np.ndarray, box: Box, size: tuple[int, int]) -> np.ndarray:
     step = (np.array([box[3], box[2]]) - corner) / size
     first = np.clip(np.ceil(-corner / step - 1e-6), 0, size).astype(int)
     last = np.clip(np.floor((shape - corner) / step + 1e-6), 0, size).astype(int)
-    result = np.full((*size, image.shape[2]), _PADDING, image.dtype)
+    result = np.full((*size, image.shape[2]), PADDING, image.dtype)
     if (last > first).all():
         (top, left), (bottom, right) = np.clip(
             corner + np.array([first, last]) * step, 0, shape

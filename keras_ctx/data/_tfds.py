@@ -1,9 +1,12 @@
 """Data sets from TensorFlow Datasets, read by index so that any step's batch can be rebuilt."""
 
 import dataclasses
+import importlib.util
+import inspect
 import io
 import itertools
 import os
+import re
 import threading
 from pathlib import Path
 from typing import Any
@@ -17,9 +20,14 @@ from keras_ctx.data._store import DecodingStore
 from keras_ctx.data.dataset import SPLITS, Loaded, Request, Split, digest
 
 _ALIASES = {"imagenet": "imagenet2012"}
+_NEEDED = ("tensorflow", "tensorflow_datasets", "array_record", "importlib_resources")
 
 
 def from_tfds(name: str, request: Request) -> Loaded:
+    if missing := [name for name in _NEEDED if importlib.util.find_spec(name) is None]:
+        raise ImportError(
+            f"{name!r} is no path. To read it from TFDS: `pip install {' '.join(missing)}`."
+        )
     import tensorflow_datasets as tfds
 
     size, data_dir = request.size, request.data_dir
@@ -48,6 +56,8 @@ def from_tfds(name: str, request: Request) -> Loaded:
         raise ValueError(
             f"Expected an image classification set. {name!r} has the features {list(features)}."
         )
+    if not builder.is_prepared():
+        _require_dependencies(builder)
     builder.download_and_prepare(
         download_dir=home / "downloads",
         download_config=tfds.download.DownloadConfig(try_download_gcs=False),
@@ -67,6 +77,21 @@ def from_tfds(name: str, request: Request) -> Loaded:
     for (name, split), own in zip(splits.items(), labels, strict=True):
         splits[name] = dataclasses.replace(split, labels=own)
     return Loaded(splits, task, shape)
+
+
+def _require_dependencies(builder: Any) -> None:
+    """TFDS imports what a data set needs only after downloading it. Its source names each."""
+    from tensorflow_datasets.core import lazy_imports
+
+    source = inspect.getsource(inspect.getmodule(type(builder)))  # type: ignore[arg-type]
+    for name in sorted(set(re.findall(r"\blazy_imports\.(\w+)\.", source))):
+        try:
+            getattr(lazy_imports, name, None)
+        except ImportError as error:
+            raise ImportError(
+                f"TFDS needs the package {error.name or name!r} to prepare {builder.name!r}. "
+                "Install it first: nothing was downloaded."
+            ) from error
 
 
 def _split(builder: Any, name: str, keys: tuple[str, str], shape: tuple[int, int, int]) -> Split:

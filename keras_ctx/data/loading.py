@@ -156,11 +156,7 @@ def _from_source(source: Any, request: Request) -> Loaded:
 def _from_any_folder(root: Path, request: Request) -> Loaded:
     if request.task in (tasks.Classification.name, tasks.MultiLabel.name):
         return from_folder(root, request)
-    home = root
-    while len(inner := subfolders(home)) == 1 and not (role(*inner) or any(home.glob("[!.]*.*"))):
-        (home,) = inner.values()  # such as VOCdevkit/VOC2012
-    with warnings.catch_warnings(action="ignore"):  # `from_folder` would give them again
-        splits = {} if child(home, "images", "annotations") else split_folders(home)
+    home, splits = _layout(root)
     sources = {
         tasks.Segmentation.name: (has_masks, from_masks),
         tasks.Detection.name: (has_boxes, from_boxes),
@@ -178,6 +174,20 @@ def _from_any_folder(root: Path, request: Request) -> Loaded:
             "VOC's layout, or COCO's."
         )
     return sources[found[0]][1](home, splits, request) if found else from_folder(root, request)
+
+
+def is_dense_folder(root: Path) -> bool:
+    """Whether a folder is laid out as data for segmentation or detection."""
+    return has_masks(*_layout(root)) or has_boxes(*_layout(root))
+
+
+def _layout(root: Path) -> tuple[Path, Any]:
+    """Return the folder that would hold masks or boxes, and its splits' folders."""
+    home = root
+    while len(inner := subfolders(home)) == 1 and not (role(*inner) or any(home.glob("[!.]*.*"))):
+        (home,) = inner.values()  # such as VOCdevkit/VOC2012
+    with warnings.catch_warnings(action="ignore"):  # `from_folder` would give them again
+        return home, {} if child(home, "images", "annotations") else split_folders(home)
 
 
 def _is_pair(value: Any) -> bool:

@@ -6,7 +6,7 @@ from typing import Any
 import keras
 from keras import ops
 
-from keras_ctx import _checks
+from keras_ctx import _backend, _checks
 from keras_ctx._ops import resample
 from keras_ctx._ops.tensors import Shape, Tensor, Weights, dense, is_static, scaled
 from keras_ctx.layers._kernel_block import MIN_HIDDEN
@@ -57,7 +57,7 @@ class MSCAM(MultiScaleBlock):
         return mscam_shapes(channels, self.reduction, self.min_hidden, self.grids)
 
     def _branch(self, u: Tensor, weights: Weights, gain: Tensor | None, training: bool) -> Tensor:
-        if training or is_static(u.shape[0]):
+        if training or is_static(u.shape[0]) or _backend.CONVERTING.get():
             return mscam(u, weights, self.grids, gain)
         # LiteRT's converter makes an empty tensor of a closed gate times the scales of an unknown
         # batch. It handles the gate at the very end.
@@ -89,6 +89,8 @@ def mscam(x: Tensor, weights: Weights, grids: Sequence[int], gain: Tensor | None
     """
     batch, height, width, channels = ops.shape(x)
     pixels = height * width if is_static(height) and is_static(width) else None
+    if pixels and _backend.CONVERTING.get():
+        return _in_plain_operations(x, weights, grids, gain)
     pooled, scales = _excite(x, weights, grids)
     scales = [scaled(scale, gain) for scale in scales]
     kernels = ops.split(weights["fuse"].kernel, len(scales), axis=0)
@@ -112,6 +114,25 @@ def mscam(x: Tensor, weights: Weights, grids: Sequence[int], gain: Tensor | None
         return total + bias
     coarse[0] += bias  # resizing keeps a constant
     return total + resample.from_pyramid(coarse, tuple(coarse_grids), (height, width))
+
+
+def _in_plain_operations(
+    x: Tensor, weights: Weights, grids: Sequence[int], gain: Tensor | None
+) -> Tensor:
+    """As `mscam`, in the pooling, convolution and resizing that every runtime has in int8."""
+    _, height, width, channels = x.shape
+    pooled = (ops.reshape(resample.to_grid(x, (n, n)), (-1, n, n, channels)) for n in grids)
+    kernel, bias = weights["fuse"].times(gain)
+    parts = []
+    for index, level in enumerate((x, *pooled)):
+        logits = excitation(ops.mean(level, axis=(1, 2)), weights, f"level{index}_")
+        level = level * ops.reshape(ops.sigmoid(logits), (-1, 1, 1, channels))
+        own = kernel[None, None, index * channels : (index + 1) * channels]
+        y = ops.conv(level, own, data_format="channels_last")
+        parts.append(
+            ops.image.resize(y, (height, width), data_format="channels_last") if index else y + bias
+        )
+    return sum(parts[1:], parts[0])
 
 
 def _excite(x: Tensor, weights: Weights, grids: Sequence[int]) -> tuple[list[Tensor], list[Tensor]]:

@@ -8,7 +8,7 @@ import keras
 from keras import ops
 
 from keras_ctx import _checks
-from keras_ctx._ops import winograd
+from keras_ctx._ops import dilated, winograd
 from keras_ctx._ops.tensors import Shape, Tensor, Weights, is_static, scaled
 from keras_ctx.layers._multi_scale import MultiScaleBlock
 
@@ -66,7 +66,7 @@ def mask(u: Tensor, weights: Weights, rates: Sequence[int], training: bool = Fal
             kernel, bias = weights[f"{stage}_path{index}"]
             if tiles:
                 y = winograd.convolve(x, kernel, rate, tiles[index])
-            else:
+            elif (y := dilated.convolve(x, kernel, rate, training)) is None:
                 y = ops.conv(x, kernel, 1, "same", "channels_last", dilation_rate=rate)
             outputs.append(ops.relu(y + bias))
         return ops.concatenate(outputs, axis=-1)

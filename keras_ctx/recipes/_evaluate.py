@@ -8,8 +8,8 @@ from keras_ctx.data import pipelines
 from keras_ctx.data.dataset import ClassNames, Loaded, Request
 from keras_ctx.data.loading import as_dataset, as_loaded, read
 from keras_ctx.data.names import matched, natural, renamed
-from keras_ctx.recipes._inference import Runner
 from keras_ctx.recipes._inputs import ModelLike, known_range
+from keras_ctx.recipes.inference import Runner
 
 
 def evaluate(

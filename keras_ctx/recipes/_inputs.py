@@ -45,7 +45,9 @@ def opened(model: ModelLike) -> keras.Model:
         return model
     if not isinstance(model, str | os.PathLike):
         _checks.reject("model", "a Keras model or its file", model)
-    return keras.saving.load_model(Path(model).expanduser())
+    if not Path(model).expanduser().exists():
+        raise FileNotFoundError(f"There is no model at {model}.")
+    return keras.saving.load_model(Path(model).expanduser(), compile=False)
 
 
 def known_range(model: keras.Model, given: Any) -> tuple[Any, Any] | None:

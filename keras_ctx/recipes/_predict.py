@@ -1,18 +1,15 @@
 """Running a trained model on image files."""
 
-import os
-from collections.abc import Iterable
-from pathlib import Path
 from typing import Any
 
-from keras_ctx import _checks, data
-from keras_ctx.recipes._inference import Runner
+from keras_ctx import _checks
 from keras_ctx.recipes._inputs import ModelLike
+from keras_ctx.recipes.inference import Paths, Runner, listed
 
 
 def predict(
     model: ModelLike,
-    paths: str | os.PathLike[str] | Iterable[str | os.PathLike[str]],
+    paths: Paths,
     top: int = 5,
     *,
     image_size: int | tuple[int, int] | None = None,
@@ -40,15 +37,5 @@ def predict(
     ...     name, probability = best[0]
     """
     _checks.integer("top", top)
-    given = [paths] if isinstance(paths, str | os.PathLike) else list(paths)
-    files = [
-        f for p in given for f in (data.image_files(p) if Path(p).is_dir() else [os.fspath(p)])
-    ]
-    if not files:
-        raise FileNotFoundError(f"There are no images in {list(map(str, given))}.")
-    runner = Runner(model, image_size, input_range, bit_depth)
-    done = runner.task(task, outputs)
-    answers = (
-        a for _, y, frames in runner.on_files(files, done) for a in done.decode(y, frames, top)
-    )
-    return dict(zip(files, answers, strict=True))
+    files, runner = listed(paths), Runner(model, image_size, input_range, bit_depth)
+    return dict(zip(files, runner.answers(files, runner.task(task, outputs), top), strict=True))

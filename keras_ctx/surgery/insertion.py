@@ -7,8 +7,9 @@ from typing import Any, TypeAlias
 import keras
 
 from keras_ctx import _checks
-from keras_ctx.layers import BLOCKS, Block, Gated
+from keras_ctx.layers import BLOCKS, Block, Gated, WideMSCAM
 from keras_ctx.surgery import graph, sites
+from keras_ctx.surgery.budget import within_budget
 from keras_ctx.surgery.copying import copy_model, like, set_policy
 from keras_ctx.surgery.graph import Call
 from keras_ctx.surgery.paper_sites import OWN_NAME, paper_sites
@@ -27,9 +28,9 @@ def insert_blocks(
 
     Args:
         model: A Functional or Sequential model, nested to any depth.
-        block: `"c3"`, `"mscam"`, `"mssam"`, `"context_aware"`, `"se"` or `"cbam"`, or any layer
-            that keeps a map's shape. Each new block copies its settings, not its weights. It may
-            be `None` if `after` is a dict.
+        block: `"mscam_wide"`, `"c3"`, `"mscam"`, `"mssam"`, `"context_aware"`, `"se"` or
+            `"cbam"`, or any layer that keeps a map's shape. Each new block copies its settings,
+            not its weights. It may be `None` if `after` is a dict.
         after: Layer names, `{name: block}`, or a predicate on layers. Where nested models repeat
             a name, give its path, as in `"backbone/conv1"`. The default is `find_sites`.
 
@@ -60,19 +61,22 @@ def new_blocks(
     if after is None:
         after = default_blocks(model, traced, block)
     if isinstance(after, Mapping):
-        wanted = [(name, template(block if b is None else b)) for name, b in after.items()]
+        asked = [(name, block if own is None else own) for name, own in after.items()]
     else:
-        shared = template(block)
-        wanted = [(name, shared) for name in _names(calls, after)]
-    if not wanted:
+        template(block)
+        asked = [(name, block) for name in _names(calls, after)]
+    if not asked:
         _checks.reject("after", "a selection of at least one layer", after)
+    if not all(isinstance(name, str) for name, _ in asked):
+        _checks.reject("after", "layer names, a dict of them or a predicate", after)
+    wide = [name for name, own in asked if own == WideMSCAM.key]
+    narrowed = within_budget(model, wide) if wide else {}
+    wanted = [(name, narrowed.get(name) or template(own)) for name, own in asked]
 
     times_called = graph.times_called(model)
     taken = {call.operation.name for call in calls}
     blocks: dict[graph.Place, keras.Layer] = {}
     for name, layer in wanted:
-        if not isinstance(name, str):
-            _checks.reject("after", "layer names, a dict of them or a predicate", after)
         site = sites.named(calls, name)
         if times_called[site.place] > 1:
             raise ValueError(
@@ -91,6 +95,7 @@ def find_sites(model: keras.Model, block: BlockLike | None = None) -> list[str]:
     In this package's networks they are the papers' sites for `block`, as with `context=`. In any
     other they are the last feature map of each stay at a resolution, on the main path. That leaves
     out the input, 1x1 maps, residual branches, expansions and a dense model's class scores.
+    `"mscam_wide"` also goes after each residual unit.
 
     Example:
 
@@ -116,6 +121,9 @@ def default_blocks(
 ) -> dict[str, keras.Layer]:
     """Return the template for each default site. `traced` is the model's trace."""
     layer = template(block)
+    found = _default_sites(model, traced, layer)
+    if block == WideMSCAM.key:
+        return within_budget(model, list(found))
 
     def at(options: dict[str, Any]) -> keras.Layer:
         # A template keeps what it sets. A block given by name takes all the site's options.
@@ -124,7 +132,7 @@ def default_blocks(
         }
         return like(layer, **unset) if unset else layer
 
-    return {name: at(options) for name, options in _default_sites(model, traced, layer).items()}
+    return {name: at(options) for name, options in found.items()}
 
 
 def _default_sites(
@@ -142,7 +150,7 @@ def _default_sites(
         c for c in traced.calls if len(c.shape) == 4 and graph.has_weights(c) and not _is_ours(c)
     )
     if not found or any(foreign):
-        ends = sites.resolution_ends(model, traced)
+        ends = sites.resolution_ends(model, traced, with_units=isinstance(block, WideMSCAM))
         found |= {call: {} for call in ends if not (found and _is_ours(call))}
     if not found:
         raise ValueError(f"The model {model.name!r} has no feature map larger than 1x1.")

@@ -19,6 +19,7 @@ Key = TypeVar("Key", bound=Hashable)
 _PROBE_SIDE = 512  # stands in for an unknown height or width
 _BORDERS = (layers.ZeroPadding2D, layers.Cropping2D)
 _LINEAR = (layers.BatchNormalization, layers.Add, layers.Dropout, layers.Identity, Block)
+_ACTIVATIONS = (layers.Activation, layers.ReLU, layers.LeakyReLU)
 _PREDICTING = {"linear", "softmax", "sigmoid", "log_softmax"}
 
 
@@ -63,10 +64,13 @@ def data_format(call: Call, calls: list[Call]) -> str:
         call = call.parents[0]
 
 
-def resolution_ends(model: keras.Model, traced: graph.Trace | None = None) -> list[Call]:
+def resolution_ends(
+    model: keras.Model, traced: graph.Trace | None = None, with_units: bool = False
+) -> list[Call]:
     """Return the last feature map of each stay at a resolution, in the order they run.
 
     `traced` is the model's trace, if the caller has it. It serves if the input's size is known.
+    `with_units` adds the end of each residual unit on the main path.
     """
     if traced is None or any(None in x.shape[1:] for x in model.inputs):
         traced = graph.trace_at(model, _PROBE_SIDE)
@@ -86,10 +90,18 @@ def resolution_ends(model: keras.Model, traced: graph.Trace | None = None) -> li
         main = main - predictions or (main if len(stays) == 1 else set())
         if enlargements and not any(_has_kernel(c.operation) for c in set(maps) - predictions):
             continue  # it is only a larger view of the stay before
+        ends += _unit_ends(main) if with_units else []
         for end in main.difference(graph.walk_back(p for call in main for p in call.parents)):
             narrow = _before_expansion(end)
             ends.append(narrow if narrow and times_called[narrow.place] == 1 else end)
     return list({call.place: call for call in calls if call in ends}.values())
+
+
+def _unit_ends(maps: set[Call]) -> list[Call]:
+    """Return each sum of two maps of its own shape, or the activation that follows it."""
+    activated = {c.parents[0]: c for c in maps if isinstance(c.operation, _ACTIVATIONS)}
+    sums = (c for c in maps if type(c.operation).__name__ == "Add")
+    return [activated.get(c, c) for c in sums if [p.shape for p in c.parents] == [c.shape] * 2]
 
 
 def _before_expansion(call: Call) -> Call | None:

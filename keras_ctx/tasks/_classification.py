@@ -29,6 +29,9 @@ class _OneOfSeveral(Task):
         second = outputs if self.outputs == "sigmoid" else _scores.sigmoid(outputs)
         return np.concatenate([1 - second, second], axis=-1)
 
+    def _choices(self, outputs: np.ndarray) -> np.ndarray:
+        return np.asarray(self._probabilities(outputs).argmax(axis=-1))
+
     def _check_shapes(self, shapes: Any, sample: np.ndarray) -> None:
         if (shapes, len(self.class_names)) != ((1,), 2):
             _scores.require_one_each(shapes, len(self.class_names))

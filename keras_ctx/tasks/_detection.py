@@ -2,7 +2,7 @@
 
 import dataclasses
 import zlib
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, ClassVar, Self
 
 import keras
@@ -14,7 +14,7 @@ from keras_ctx.tasks import _drawing
 from keras_ctx.tasks._average_precision import judge_boxes
 from keras_ctx.tasks._detector_training import CROWD, EMPTY, Computed, Trainer
 from keras_ctx.tasks._evaluation import Evaluation
-from keras_ctx.tasks._task import Box, Frame, Judged, Size, Task, whole
+from keras_ctx.tasks._task import Frame, Judged, Size, Task
 
 _LEAST_VISIBLE = (
     0.3  # of a box that augmentation has cut. With less, it is neither object nor background
@@ -68,6 +68,8 @@ class Detection(Task):
     titles: ClassVar = {"ap": "AP", "ap50": "AP50"}
     takes: ClassVar = ()
     needs_every_class: ClassVar = False
+    picture_names: ClassVar = ("overlay",)
+    pads: ClassVar = True
 
     def counts(self, labels: Any) -> np.ndarray:
         classes = np.concatenate([label.classes[~label.is_crowd] for label in labels])
@@ -75,9 +77,6 @@ class Detection(Task):
 
     def renumbered(self, labels: Any, numbers: np.ndarray, classes: int) -> np.ndarray:
         return np.array([dataclasses.replace(x, classes=numbers[x.classes]) for x in labels])
-
-    def box(self, shape: Size, size: Size, crop: float) -> Box:
-        return whole(shape, size)
 
     def targets(self, labels: Any, frames: Sequence[Frame], size: Size) -> np.ndarray:
         targets = np.zeros((len(frames), self.most_objects, 5), "float32")
@@ -127,6 +126,18 @@ class Detection(Task):
 
     def decode(self, outputs: Any, frames: Sequence[Frame], top: int) -> list[Any]:
         return [self._found(outputs, row, frame, frame.shape) for row, frame in enumerate(frames)]
+
+    def records(self, answer: Found) -> list[dict[str, Any]]:
+        sides = ("left", "top", "right", "bottom")
+        return [
+            {"class": name, "score": score, **dict(zip(sides, box, strict=True))}
+            for name, score, box in zip(
+                answer.names, answer.scores.tolist(), answer.boxes.tolist(), strict=True
+            )
+        ]
+
+    def pictures(self, answer: Found) -> Iterator[np.ndarray]:
+        yield answer.overlay()
 
     def judge(self, batches: Iterable[Judged]) -> Evaluation:
         pairs = [

@@ -97,6 +97,9 @@ class MultiLabel(Task):
     def _probabilities(self, outputs: np.ndarray) -> np.ndarray:
         return outputs if self.outputs == "sigmoid" else _scores.sigmoid(outputs)
 
+    def _choices(self, outputs: np.ndarray) -> np.ndarray:
+        return self._probabilities(outputs) > 0.5
+
     def _check_shapes(self, shapes: Any, sample: np.ndarray) -> None:
         _scores.require_one_each(shapes, len(self.class_names))
 

@@ -1,7 +1,7 @@
 """One class for each pixel."""
 
 import dataclasses
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, ClassVar, Self
 
 import keras
@@ -16,7 +16,7 @@ from keras_ctx.tasks import _drawing
 from keras_ctx.tasks._classification import _OneOfSeveral
 from keras_ctx.tasks._evaluation import Evaluation, Mistake, by_class, ratio
 from keras_ctx.tasks._losses import PixelCrossEntropy
-from keras_ctx.tasks._task import Box, Frame, Judged, Size, whole
+from keras_ctx.tasks._task import Frame, Judged, Size
 
 VOID = 255
 
@@ -67,6 +67,8 @@ class Segmentation(_OneOfSeveral):
 
     titles: ClassVar = {"mean_iou": "Mean IoU", "mean_accuracy": "Mean accuracy"}
     needs_every_class: ClassVar = False
+    picture_names: ClassVar = ("overlay", "mask")
+    pads: ClassVar = True
 
     def counts(self, labels: Any) -> np.ndarray:
         totals = np.zeros(VOID + 1, "int64")
@@ -78,9 +80,6 @@ class Segmentation(_OneOfSeveral):
         table = np.full(VOID + 1, VOID, "uint8")
         table[: len(numbers)] = numbers
         return np.array([dataclasses.replace(x, numbers=table[x.numbers]) for x in labels])
-
-    def box(self, shape: Size, size: Size, crop: float) -> Box:
-        return whole(shape, size)
 
     def targets(self, labels: Any, frames: Sequence[Frame], size: Size) -> np.ndarray:
         targets = np.empty((len(frames), *size), "int32")
@@ -138,6 +137,15 @@ class Segmentation(_OneOfSeveral):
         )
         return [Segments(m, self.class_names, f.photo) for m, f in zip(masks, frames, strict=True)]
 
+    def records(self, answer: Segments) -> list[dict[str, Any]]:
+        shares = np.bincount(answer.mask.ravel()) / answer.mask.size
+        present = np.argsort(-shares, kind="stable")[: np.count_nonzero(shares)]
+        return [{"class": self.class_names[i], "share": float(shares[i])} for i in present]
+
+    def pictures(self, answer: Segments) -> Iterator[np.ndarray]:
+        yield answer.overlay()
+        yield answer.mask
+
     def judge(self, batches: Iterable[Judged]) -> Evaluation:
         names, mistakes, count = self.class_names, [], 0
         confusion = np.zeros((len(names), len(names)), "int64")
@@ -164,6 +172,9 @@ class Segmentation(_OneOfSeveral):
             sorted(mistakes, key=lambda mistake: -mistake.score),
             count,
         )
+
+    def _choices(self, outputs: np.ndarray) -> np.ndarray:
+        return super()._choices(np.moveaxis(outputs, self.axis, -1))
 
     def _mask(self, scores: np.ndarray, frame: Frame, shape: Size) -> np.ndarray:
         """Return the classes at `shape`. Scores are resized one at a time, so memory stays low."""

@@ -1,7 +1,7 @@
 """What `data` and `recipes` ask of a task. They name none, so a new one is one subclass."""
 
 import dataclasses
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, ClassVar, NamedTuple, Self, TypeAlias
 
 import keras
@@ -71,6 +71,9 @@ class Task:
     """Whether a class with nothing to train on is an error."""
     activation: ClassVar[str] = "softmax"
     """What a new model for it should end in."""
+    picture_names: ClassVar[tuple[str, ...]] = ()
+    pads: ClassVar[bool] = False
+    """Whether the model sees all of an image, padded, in place of its centre."""
 
     def __init_subclass__(cls) -> None:
         if not cls.__name__.startswith("_"):
@@ -93,7 +96,7 @@ class Task:
 
     def box(self, shape: Size, size: Size, crop: float) -> Box | None:
         """Return the part of an image that the model sees, or None for its centre."""
-        return None
+        return whole(shape, size) if self.pads else None
 
     def targets(self, labels: Any, frames: Sequence[Frame], size: Size) -> np.ndarray:
         """Return what the loss takes for a batch. Every batch of a size has the same shape."""
@@ -186,8 +189,23 @@ class Task:
         """Return what `predict` gives for each image of a batch."""
         raise NotImplementedError
 
+    def agreement(self, first: np.ndarray, second: np.ndarray) -> float:
+        """Return the share of the predictions that two batches of outputs have in common."""
+        return float(np.mean(self._choices(first) == self._choices(second)))
+
+    def records(self, answer: Any) -> list[dict[str, Any]]:
+        """Return one of `decode`'s answers as rows of a table."""
+        return [{"class": name, "probability": chance} for name, chance in answer]
+
+    def pictures(self, answer: Any) -> Iterator[np.ndarray]:
+        """Yield an image of one of `decode`'s answers for each of `picture_names`."""
+        yield from ()
+
     def judge(self, batches: Iterable[Judged]) -> Evaluation:
         """Return the results on a whole split."""
+        raise NotImplementedError
+
+    def _choices(self, outputs: np.ndarray) -> np.ndarray:
         raise NotImplementedError
 
     def _check_shapes(self, shapes: Any, sample: np.ndarray) -> None:
@@ -198,10 +216,11 @@ class Task:
             others = [
                 n for n, task in TASKS.items() if task is not type(self) and kind in task.takes
             ]
+            other = "" if self.pads else f", or pass `task={others[0]!r}`"
             raise ValueError(
                 f"Expected a model for {self.name} to end in logits or a {self.activation}. "
                 f"Received one that ends in {kind}. Change its last activation, as with "
-                f"`classifier_activation={self.activation!r}`, or pass `task={others[0]!r}`."
+                f"`classifier_activation={self.activation!r}`{other}."
             )
         return dataclasses.replace(self, outputs=kind)
 

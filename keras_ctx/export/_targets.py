@@ -6,6 +6,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from keras_ctx.export._quantizers import Convert, Samples, quantize_litert, quantize_onnx
+
 Runner = Callable[[list[np.ndarray]], list[np.ndarray]]
 
 
@@ -43,10 +45,11 @@ class Target(NamedTuple):
     suffix: str
     modules: tuple[str, ...]
     load: Callable[[Path, list[str]], Runner]
+    quantize: Callable[[Convert, Path, Samples], None] | None = None
 
 
 TARGETS = {
-    "onnx": Target("onnx", ".onnx", ("onnx", "onnxruntime", "tf2onnx"), _load_onnx),
-    "litert": Target("litert", ".tflite", ("ai_edge_litert",), _load_litert),
+    "onnx": Target("onnx", ".onnx", ("onnx", "onnxruntime", "tf2onnx"), _load_onnx, quantize_onnx),
+    "litert": Target("litert", ".tflite", ("ai_edge_litert",), _load_litert, quantize_litert),
     "saved_model": Target("tf_saved_model", "", ("tensorflow",), _load_saved_model),
 }

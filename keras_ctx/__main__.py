@@ -1,0 +1,3 @@
+from keras_ctx.cli import main
+
+main()

@@ -1,0 +1,104 @@
+"""int8 through each runtime's own quantiser. The file still takes and gives float32."""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+Convert = Callable[[Path, str], None]
+"""Writes the model to a path, in one of Keras's formats."""
+
+Samples = list[dict[str, np.ndarray]]
+"""Batches to calibrate on, each by the names of the model's inputs."""
+
+_LEAST_SCALE = 1e-6
+# The rest stays in float32. That includes the attention, which 8 bits would coarsen.
+_ONNX_OPERATIONS = ["Conv", "ConvTranspose", "MatMul", "Gemm", "Relu", "Clip", "Add", "MaxPool"]
+_ONNX_OPERATIONS += ["AveragePool", "GlobalAveragePool", "Concat", "Pad", "Mul"]
+
+
+def quantize_litert(convert: Convert, path: Path, samples: Samples) -> None:
+    import tensorflow as tf
+
+    saved = path.with_name("saved_model")
+    convert(saved, "tf_saved_model")
+    converter = tf.lite.TFLiteConverter.from_saved_model(str(saved), ["serve"])
+    converter.optimizations = [tf.lite.Optimize.DEFAULT]
+    converter.representative_dataset = lambda: iter(samples)
+    content = converter.convert()
+    if silent := _around_silent_tensors(content):
+        options = tf.lite.experimental.QuantizationDebugOptions(denylisted_nodes=silent)
+        content = tf.lite.experimental.QuantizationDebugger(
+            converter=converter, debug_dataset=lambda: iter(samples), debug_options=options
+        ).get_nondebug_quantized_model()
+    path.write_bytes(content)
+
+
+def _around_silent_tensors(content: bytes) -> list[str]:
+    """Name the operations that give or take a tensor that was always zero, as after a dead ReLU.
+
+    XNNPACK refuses such a tensor's scale, so these must stay in float32.
+    """
+    from ai_edge_litert import schema_py_generated as schema
+
+    graph = schema.ModelT.InitFromPackedBuf(content).subgraphs[0]
+    scales = {
+        index: getattr(graph.tensors[index].quantization, "scale", None)
+        for operation in graph.operators
+        for index in operation.outputs
+    }
+    silent = {i for i, scale in scales.items() if scale is not None and scale[0] < _LEAST_SCALE}
+    return [
+        graph.tensors[operation.outputs[0]].name.decode()
+        for operation in graph.operators
+        if silent.intersection((*operation.inputs, *operation.outputs))
+    ]
+
+
+def quantize_onnx(convert: Convert, path: Path, samples: Samples) -> None:
+    import onnx
+    from onnxruntime import quantization
+
+    convert(path, "onnx")
+    quantization.quant_pre_process(path, path, skip_symbolic_shape=True)  # folds batch norm
+    model = onnx.load(path)
+    names = [entry.name for entry in model.graph.input]
+    batches = (dict(zip(names, batch.values(), strict=True)) for batch in samples)
+
+    class Reader(quantization.CalibrationDataReader):
+        def get_next(self) -> Any:
+            return next(batches, None)
+
+    quantization.quantize_static(
+        model,
+        path,
+        Reader(),
+        op_types_to_quantize=_ONNX_OPERATIONS,
+        per_channel=True,
+        activation_type=quantization.QuantType.QUInt8,
+        extra_options={"MatMulConstBOnly": True},
+    )
+    model = onnx.load(path)
+    _shorten_names(model.graph)
+    onnx.save(model, path)
+
+
+def _shorten_names(graph: Any) -> None:
+    """A small network's names would outweigh its int8 weights."""
+    if any(attribute.HasField("g") for node in graph.node for attribute in node.attribute):
+        return  # a branch refers to the names around it
+    short = {"": ""} | {end.name: end.name for end in (*graph.input, *graph.output)}
+
+    def shorten(name: str) -> str:
+        return short.setdefault(name, f"_{len(short)}")
+
+    for tensor in graph.initializer:
+        tensor.name = shorten(tensor.name)
+    for node in graph.node:
+        node.ClearField("name")
+        node.input[:], node.output[:] = (
+            map(shorten, list(node.input)),
+            map(shorten, list(node.output)),
+        )
+    graph.ClearField("value_info")
