@@ -32,7 +32,7 @@ def call(*command, **options):
 
 
 def test_notebooks_share_it():
-    assert len({cell.replace("[onnx]", "") for cell in CELLS}) == 1
+    assert len({cell.removesuffix('\ninstall("keras-ctx[onnx]")') for cell in CELLS}) == 1
 
 
 @pytest.mark.parametrize("kind", ["clone", "wheel", "zip", "git"])
@@ -64,7 +64,7 @@ def test_it_installs_the_project_and_nothing_else(tmp_path, kind):
 
     variables = {k: v for k, v in os.environ.items() if k not in ("PYTHONPATH", "KERAS_BACKEND")}
     is_tpu = kind != "clone"  # and JAX starts sooner
-    variables |= {"COLAB_TPU_1VM": "1"} if is_tpu else {}
+    variables |= {"COLAB_TPU_1VM": "1" if is_tpu else ""}  # Colab sets it on every runtime
     cell = min(CELLS, key=len).replace("/content/keras_ctx", str(source))
     output = call(tmp_path / "env/bin/python", "-c", cell + AFTER, cwd=clone.parent, env=variables)
     backend = "jax" if is_tpu else "tensorflow"

@@ -54,7 +54,6 @@ def test_notebook(tmp_path, monkeypatch, path):
     )
     parameters.source += "\n" + OVERRIDES[path.stem]
     monkeypatch.delenv("PYTHONPATH", raising=False)
-    (tmp_path / "keras_ctx").mkdir()  # as a clone in Colab's working folder
     monkeypatch.setenv("JUPYTER_RUNTIME_DIR", str(tmp_path))
     nbclient.execute(notebook, cwd=tmp_path, timeout=600)
     outputs = [output for cell in notebook.cells for output in cell.get("outputs", ())]

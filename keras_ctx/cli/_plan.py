@@ -37,7 +37,7 @@ class Plan:
 
 def plan(options: argparse.Namespace) -> Plan:
     """Read the data, choose, and print the choices."""
-    known = {
+    known: dict[str, Any] = {
         "model": applications.CLASSIFIERS,
         "recipe": recipes.RECIPES,
         "context": ["none", *layers.BLOCKS],
