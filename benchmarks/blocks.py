@@ -3,7 +3,8 @@
     python -m benchmarks.blocks [c3 mscam mssam] [--shape BATCH SIDE CHANNELS]
 
 `KERAS_BACKEND` picks the backend. On TensorFlow each side runs at the better of graph mode and
-XLA. The package's block has its identity gate open; the literal ones have no gate.
+XLA. The package's block has its identity gate open; the literal ones have no gate. C3's means are
+spread as far as a trained block's.
 """
 
 import argparse
@@ -72,6 +73,9 @@ def measure(name: str, shape: Sequence[int], options: argparse.Namespace) -> dic
     block = layers.BLOCKS[name]()
     block.build(x.shape)
     block.weights[-1].assign(1.0)
+    if name == "c3" and options.spread:
+        readout = block.weights[2]  # the encoder's second kernel, which the means are linear in
+        readout.assign(readout * options.spread / as_float64(block.view(x)["spread"]).max())
     weights, backward = block.get_weights()[:-1], not options.inference
     sides = {"ours": keras_steps(block, x, backward)}
     if not options.alone:
@@ -104,6 +108,7 @@ def main() -> None:
     parser.add_argument("--shape", nargs=3, type=int, action="append", help="may be repeated")
     parser.add_argument("--policy", default="float32", help="a Keras dtype policy")
     parser.add_argument("--inference", action="store_true", help="forward only, at batch 1")
+    parser.add_argument("--spread", type=float, default=6, help="of C3's means; 0 is a new block")
     parser.add_argument("--alone", action="store_true", help="time no baseline")
     parser.add_argument("--floors", action="store_true", help="compare with the device's limits")
     for switch in ("--peer", "--memory"):

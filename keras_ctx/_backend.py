@@ -217,6 +217,33 @@ def _torch_norm(x: Any, weights: list[Any], epsilon: float, learns: bool) -> Any
     return y.permute(0, 2, 3, 1), mean, variance.nan_to_num(0.0)  # one value has no variance
 
 
+def fused_adam(
+    variables: list[Any], gradient: Any, step: Any, rate: Any, *constants: float
+) -> bool:
+    """Take Adam's step in one pass, if the backend would otherwise take a dozen. Return whether.
+
+    `variables` are a weight and its two moments. `constants` are both decays and epsilon.
+    """
+    if keras.backend.backend() != "tensorflow" or on_accelerator():
+        return False
+    import tensorflow as tf
+
+    if not all(hasattr(v, "handle") for v in variables) or tf.distribute.has_strategy():
+        return False
+    first, second, epsilon = constants
+    tf.raw_ops.ResourceApplyAdam(
+        **{name: v.handle for name, v in zip(("var", "m", "v"), variables, strict=True)},
+        beta1_power=tf.pow(tf.cast(first, step.dtype), step),
+        beta2_power=tf.pow(tf.cast(second, step.dtype), step),
+        lr=rate,
+        beta1=first,
+        beta2=second,
+        epsilon=epsilon,
+        grad=tf.convert_to_tensor(gradient),
+    )
+    return True
+
+
 fused_batch_norm = {"tensorflow": _tensorflow_norm, "torch": _torch_norm}.get(
     keras.backend.backend()
 )

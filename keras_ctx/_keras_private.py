@@ -77,3 +77,7 @@ def keeps_automatic_config(get_config: Callable[..., Any]) -> Callable[..., Any]
 def mark_as_rising(metric: keras.metrics.Metric) -> None:
     """Tell callbacks with `mode="auto"` that more is better."""
     metric._direction = "up"
+
+
+def adam_moments(optimizer: keras.optimizers.Adam, index: int) -> tuple[Any, Any]:
+    return optimizer._momentums[index], optimizer._velocities[index]

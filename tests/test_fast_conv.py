@@ -12,8 +12,7 @@ from tests.helpers import as_float64, normal, relative_error
 @pytest.fixture
 def tiles_used(monkeypatch):
     used, convolve = [], winograd.convolve
-    monkeypatch.setattr("keras_ctx._ops.dilated.convolve", lambda *_: None)
-    monkeypatch.setattr(winograd._backend, "on_accelerator", lambda: False)
+    monkeypatch.setattr(_backend, "on_accelerator", lambda: False)
     monkeypatch.setattr(winograd, "convolve", lambda *a: used.append(a[-1]) or convolve(*a))
     return used
 

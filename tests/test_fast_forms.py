@@ -4,7 +4,7 @@ import keras
 import numpy as np
 import pytest
 
-from keras_ctx import layers
+from keras_ctx import _backend, layers
 from keras_ctx._ops import winograd
 from tests.contract import assert_exact, errors
 from tests.gradients import BACKEND, MODES, compile_step
@@ -27,7 +27,7 @@ def c3_with_spread(spread, x, **options):
 
 @pytest.mark.parametrize(
     ("spread", "mode"),
-    [(spread, MODES[0]) for spread in (0.02, 2.99, 3.01, 22.1, 22.3)]
+    [(spread, MODES[0]) for spread in (0.02, 9.39, 9.41, 47.7, 47.9)]
     + [(spread, mode) for spread in (12, 150) for mode in MODES],
 )
 def test_c3_at_every_spread(spread, mode):
@@ -88,7 +88,9 @@ def test_c3_memory_is_linear_in_channels():
 @pytest.mark.parametrize("tiles", [None, [1, 1], [2, 4], [4, 2]], ids=str)
 @pytest.mark.parametrize("size", [(2, 1), (9, 14)], ids=str)
 def test_mssam_in_every_form(monkeypatch, tiles, size):
-    monkeypatch.setattr(winograd, "choose_tiles", lambda *_: tiles)
+    monkeypatch.setattr(
+        winograd, "choose_tile", lambda x, filters, rate, _: tiles and tiles[rate - 1]
+    )
     block, x = layers.MSSAM(), normal(2, *size, 8)
     block.build(x.shape)
     assert_exact(randomize(block), x, MODES[0])
@@ -96,10 +98,9 @@ def test_mssam_in_every_form(monkeypatch, tiles, size):
 
 @pytest.mark.parametrize(("policy", "limit"), [("mixed_float16", 5e-3), ("mixed_bfloat16", 4e-2)])
 def test_winograd_in_16_bits(monkeypatch, policy, limit):
-    monkeypatch.setattr(winograd._backend, "on_accelerator", lambda: False)
     wide = keras.KerasTensor((64, 16, 16, 512), policy.removeprefix("mixed_"))
-    assert winograd.choose_tiles(wide, 512, (1, 2), training=True) == [2, 2]
-    monkeypatch.setattr(winograd, "choose_tiles", lambda *_: [2, 2])
+    assert winograd.choose_tile(wide, 512, 2, training=True) == 2
+    monkeypatch.setattr(winograd, "choose_tile", lambda *_: 2)
     block, x = layers.MSSAM(dtype=policy), normal(2, 8, 8, 16)
     block.build(x.shape)
     assert errors(randomize(block), x, MODES[-1])["branch"] < limit
@@ -119,3 +120,16 @@ def test_mscam_forms_no_concatenation_of_levels():
     graph = compile_step(block, "graph", x).func.get_concrete_function(x, x).graph
     shapes = [t.shape for op in graph.get_operations() for t in op.outputs if t.shape.rank]
     assert max(shape.num_elements() or 0 for shape in shapes) < 1.5 * np.prod(x.shape)
+
+
+@pytest.mark.parametrize(("policy", "limit"), [("float32", 1e-4), ("mixed_bfloat16", 6e-2)])
+@pytest.mark.parametrize(
+    ("key", "shape"), [("c3", (14, 14, 100)), ("mscam", (20, 18, 8)), ("mssam", (6, 5, 8))]
+)
+def test_the_forms_that_a_gpu_takes(monkeypatch, key, shape, policy, limit):
+    monkeypatch.setattr(_backend, "on_accelerator", lambda: True)
+    monkeypatch.setattr(_backend, "native_dilated_convolution", lambda *_: None)
+    block, x = layers.BLOCKS[key](dtype=policy), normal(2, *shape)
+    block.build(x.shape)
+    measured = errors(randomize(block), x, MODES[-1])
+    assert (max(measured.values()) if policy == "float32" else measured["branch"]) < limit

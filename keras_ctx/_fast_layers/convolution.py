@@ -6,7 +6,7 @@ An undilated one keeps the backend's own operation in inference, which runtimes 
 import keras
 from keras import ops
 
-from keras_ctx._ops import dilated, winograd
+from keras_ctx._ops import convolution
 from keras_ctx._ops.tensors import Tensor
 
 
@@ -19,17 +19,11 @@ class Conv2D(keras.layers.Conv2D):
 
 def convolve(layer: keras.layers.Conv2D, inputs: Tensor, training: bool | None = None) -> Tensor:
     """Do what the `call` of a convolution layer does."""
-    outputs = None
-    if _is_usual(layer):
-        kernel, rate = ops.convert_to_tensor(layer.kernel), layer.dilation_rate[0]
-        outputs = dilated.convolve(inputs, kernel, rate, bool(training))
-        may_tile = outputs is None and training and layer.compute_dtype == "float32"
-        if tiles := may_tile and winograd.choose_tiles(
-            inputs, layer.filters, [rate], training=True
-        ):
-            outputs = winograd.convolve(inputs, kernel, rate, tiles[0])
-    if outputs is None:
+    rate = layer.dilation_rate[0]
+    if not _is_usual(layer) or (rate == 1 and not training):
         return keras.layers.Conv2D.call(layer, inputs)
+    kernel = ops.convert_to_tensor(layer.kernel)
+    outputs = convolution.convolve(inputs, kernel, rate, bool(training))
     return layer.activation(ops.add(outputs, layer.bias) if layer.use_bias else outputs)
 
 

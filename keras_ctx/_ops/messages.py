@@ -5,20 +5,27 @@ sum over a few evenly spaced nodes t gives that integral to 1e-6, which factors 
 attention into two thin matrices. It holds while the nodes cover the means. When they do not, the
 call takes four times the nodes, and past those it sums over all pairs, a chunk at a time.
 
-Means are (batch, 1, C) and values are (batch, features, C).
+Means are (batch, 1, C) and values are (batch, features, C). The last feature is all ones, which
+carries the softmax's denominator through the same products.
 """
 
+from collections.abc import Callable
 from typing import Any
 
+import keras
 import numpy as np
 from keras import ops
 
 from keras_ctx import _backend
-from keras_ctx._ops.tensors import Tensor, append_ones, constant, swap
+from keras_ctx._ops.tensors import Tensor, constant, swap
 
+_NODES = (32, 128)  # which cover spreads of 9.4 and 47.8
 _NODE_SPACING = 0.4
 _MARGIN = 1.5  # between the outermost mean and the outermost node
 _CHUNK = 128
+
+Sum = Callable[[Tensor, bool], Tensor]
+"""Multiplies values by the kernel or, if asked, by its derivative in the receiver's mean."""
 
 
 def attention(means: Tensor) -> Tensor:
@@ -26,75 +33,89 @@ def attention(means: Tensor) -> Tensor:
     return ops.softmax(-ops.square(swap(means) - means), axis=-1)
 
 
-def pass_messages(means: Tensor, values: Tensor, nodes: int) -> Tensor:
-    """Return sum_j attention[i, j] * values[..., j] for each channel i."""
-    if values.shape[-1] <= 3 * nodes or _backend.drops_untaken_branches():
-        kernel = ops.exp(-ops.square(swap(means) - means))
-        return ops.matmul(values, kernel) / ops.sum(kernel, axis=1, keepdims=True)
-
-    # A row of ones carries the softmax's denominator through the same products.
-    values = append_ones(values)
-    # The usual case stays outside the branch, where compilers can fuse it and its gradient.
-    usual = _sum_over_nodes(means, values, nodes)
-    wide = ops.custom_gradient(lambda m, v: _sum_at_any_spread(m, v, 4 * nodes))
-    sums = ops.cond(_too_wide(means, nodes), lambda: wide(means, values), lambda: usual)
-    totals, denominators = ops.split(sums, [values.shape[1] - 1], axis=1)
-    return totals / denominators
-
-
-def _extremes(means: Tensor) -> tuple[Tensor, Tensor]:
-    means = ops.stop_gradient(means)
-    return ops.min(means, axis=2, keepdims=True), ops.max(means, axis=2, keepdims=True)
+def pass_messages(means: Tensor, values: Tensor) -> Tensor:
+    """Return sum_j attention[i, j] * values[..., j] for each channel i, in the type of `values`."""
+    (_, features, channels), dtype = values.shape, keras.backend.standardize_dtype(values.dtype)
+    # A GPU sums bfloat16 in float32. A CPU may not, and float16 would overflow.
+    if dtype != "bfloat16" or not _backend.on_accelerator():
+        values = ops.cast(values, means.dtype)
+    # A branch makes a GPU wait for its host, so there the whole matrix may be a little larger.
+    most = max(2 * _NODES[0], 2 * features * _backend.on_accelerator())
+    if channels <= most or _backend.drops_untaken_branches():
+        sums = _over_pairs(means, means)(values, False)
+    else:
+        sums = ops.custom_gradient(lambda m, v: _sum_at_any_spread(m, v))(means, values)
+    return ops.cast(sums / sums[:, -1:], dtype)
 
 
-def _too_wide(means: Tensor, nodes: int) -> Tensor:
-    low, high = _extremes(means)
-    return ops.any(high - low > _NODE_SPACING * (nodes - 1) - 2 * _MARGIN)
-
-
-def _sum_at_any_spread(means: Tensor, values: Tensor, nodes: int) -> tuple[Tensor, Any]:
+def _sum_at_any_spread(means: Tensor, values: Tensor) -> tuple[Tensor, Any]:
     """Return values @ exp(-(m_i - m_j)^2), up to a factor, and its gradient function.
 
-    The gradient is written out because an automatic one keeps every chunk, and XLA reserves that
-    memory even when the branch is not taken. The kernel is symmetric, so it is the same sum again.
+    The gradient is written out because an automatic one keeps what every branch would need. The
+    kernel is symmetric, so it is the same sum again.
     """
+    low, high = ops.min(means, axis=2, keepdims=True), ops.max(means, axis=2, keepdims=True)
 
-    def total(values: Tensor, slope: bool = False) -> Tensor:
+    def in_cheapest_form(work: Callable[[Sum], Any], tiers: tuple[int, ...] = _NODES) -> Any:
+        if not tiers:
+            return work(_over_chunks(means))
+        if values.shape[2] <= 2 * tiers[0]:
+            return work(_over_pairs(means, means))
         return ops.cond(
-            _too_wide(means, nodes),
-            lambda: _sum_over_pairs(means, values, slope),
-            lambda: _sum_over_nodes(means, values, nodes, slope),
+            ops.any(high - low > _NODE_SPACING * (tiers[0] - 1) - 2 * _MARGIN),
+            lambda: in_cheapest_form(work, tiers[1:]),
+            lambda: work(_over_nodes(means - (low + high) / 2, tiers[0])),
         )
 
-    def gradient(*args: Tensor, upstream: Tensor = None) -> tuple[Tensor, Tensor]:
+    def gradient(*args: Tensor, upstream: Tensor = None) -> tuple[Tensor, ...]:
         upstream = args[0] if upstream is None else upstream  # PyTorch passes it by name
-        slopes = total(ops.concatenate([values, upstream], axis=1), slope=True)
-        partners = ops.concatenate([upstream, values], axis=1)
-        return ops.sum(slopes * partners, axis=1, keepdims=True), total(upstream)
 
-    return total(values), gradient
+        def work(total: Sum) -> tuple[Tensor, Tensor]:
+            slopes = total(values, True) * upstream + total(upstream, True) * values
+            slopes = ops.sum(ops.cast(slopes, means.dtype), axis=1, keepdims=True)
+            return slopes, total(upstream, False)
+
+        return tuple(in_cheapest_form(work))
+
+    return in_cheapest_form(lambda total: total(values, False)), gradient
 
 
-def _sum_over_nodes(means: Tensor, values: Tensor, nodes: int, slope: bool = False) -> Tensor:
-    """Multiply by the kernel or, with `slope`, by its derivative in the receiver's mean."""
-    low, high = _extremes(means)
-    offsets = constant(_NODE_SPACING * (np.arange(nodes)[:, None] - (nodes - 1) / 2), means)
-    gaps = offsets - (means - (low + high) / 2)
+def _over_nodes(means: Tensor, nodes: int) -> Sum:
+    offsets = _NODE_SPACING * (np.arange(nodes)[:, None] - (nodes - 1) / 2)
+    gaps = constant(offsets, means) - means
     factors = ops.exp(-2 * ops.square(gaps))
-    return ops.matmul(ops.matmul(values, swap(factors)), 4 * gaps * factors if slope else factors)
+
+    def total(values: Tensor, slope: bool) -> Tensor:
+        own = ops.cast(factors, values.dtype)
+        at_nodes = ops.matmul(values, swap(own))
+        return ops.matmul(at_nodes, ops.cast(4 * gaps * factors, values.dtype) if slope else own)
+
+    return total
 
 
-def _sum_over_pairs(means: Tensor, values: Tensor, slope: bool) -> Tensor:
-    """As `_sum_over_nodes`, in quadratic time and linear memory."""
-    chunks = -(-values.shape[2] // _CHUNK)
-    padding = ((0, 0), (0, 0), (0, chunks * _CHUNK - values.shape[2]))
-    senders = ops.pad(ops.concatenate([means, values], axis=1), padding)
-    senders = ops.reshape(senders, (-1, senders.shape[1], chunks, _CHUNK))
+def _over_pairs(receivers: Tensor, senders: Tensor) -> Sum:
+    gaps = swap(senders) - receivers
+    kernel = ops.exp(-ops.square(gaps))
+    return lambda values, slope: ops.matmul(
+        values, ops.cast(2 * gaps * kernel if slope else kernel, values.dtype)
+    )
 
-    def add_chunk(index: Tensor, total: Tensor) -> Tensor:
-        chunk = ops.take(senders, index, axis=2)
-        gaps = swap(chunk[:, :1]) - means
-        kernel = ops.exp(-ops.square(gaps))
-        return total + ops.matmul(chunk[:, 1:], 2 * gaps * kernel if slope else kernel)
 
-    return ops.fori_loop(0, chunks, add_chunk, ops.zeros_like(values))
+def _over_chunks(means: Tensor) -> Sum:
+    """As `_over_pairs`, in linear memory."""
+    chunks = -(-means.shape[2] // _CHUNK)
+    padding = ((0, 0), (0, 0), (0, chunks * _CHUNK - means.shape[2]))
+
+    def total(values: Tensor, slope: bool) -> Tensor:
+        parts = [
+            ops.reshape(ops.pad(x, padding), (-1, x.shape[1], chunks, _CHUNK))
+            for x in (values, means)
+        ]
+
+        def add_chunk(index: Tensor, total: Tensor) -> Tensor:
+            chunk, senders = (ops.take(x, index, axis=2) for x in parts)
+            return total + _over_pairs(means, senders)(chunk, slope)
+
+        return ops.fori_loop(0, chunks, add_chunk, ops.zeros_like(values))
+
+    return total

@@ -12,13 +12,13 @@ import keras
 import numpy as np
 from keras import ops
 
-from keras_ctx._backend import on_accelerator
+from keras_ctx import _backend
 from keras_ctx._ops.tensors import Size, Tensor, constant, is_static, mix
 
 Matrix = Callable[[Size, int], Tensor]
 """Takes the map's side and the grid's, and gives each pixel's weight in each cell: (grid, side)."""
 
-_ONE_STAGE_SIDE = 16  # larger maps are resampled one axis at a time
+_ONE_STAGE_SIDE = 16  # a CPU resamples larger maps one axis at a time
 
 
 def _axis(size: Size, cells: Size) -> tuple[Any, Tensor, Tensor, Tensor, Tensor]:
@@ -49,7 +49,9 @@ def to_grid(x: Tensor, grid: tuple[int, int]) -> Tensor:
     _, height, width, channels = ops.shape(x)
     divides = is_static(height) and is_static(width) and height % grid[0] == width % grid[1] == 0
     # On a CPU the stock kernel sums in the map's own type, and float16 would overflow.
-    overflows = keras.backend.standardize_dtype(x.dtype) == "float16" and not on_accelerator()
+    overflows = (
+        keras.backend.standardize_dtype(x.dtype) == "float16" and not _backend.on_accelerator()
+    )
     if divides and not overflows:
         window, (height, width) = (height // grid[0], width // grid[1]), grid
         if window != (1, 1):  # equal bins suit the stock kernel, which is faster
@@ -75,32 +77,36 @@ def from_grid(x: Tensor, grid: Sequence[Size], size: Sequence[Size]) -> Tensor:
     return ops.reshape(x, (-1, height, width, channels))
 
 
-def to_pyramid(x: Tensor, grids: tuple[int, ...]) -> list[Tensor]:
-    """Pool (batch, H, W, C) to (batch, grid^2, C) for each square grid, reading x once."""
-    batch, height, width, channels = ops.shape(x)
-    for stage in _pyramid(pooling, height, width, grids):
+def to_pyramid(x: Tensor, size: Sequence[Size], grids: tuple[int, ...]) -> list[Tensor]:
+    """Pool (batch, pixels, C) to (batch, grid^2, C) for each square grid, reading x once."""
+    batch, *_, channels = ops.shape(x)
+    for stage in _pyramid(pooling, size[0], size[1], grids):
         x = mix(constant(stage, x), ops.reshape(x, (batch, ops.shape(stage)[1], -1)))
     x = ops.reshape(x, (batch, sum(grid**2 for grid in grids), channels))
     return list(ops.split(x, np.cumsum(np.square(grids))[:-1].tolist(), axis=1))
 
 
 def from_pyramid(levels: list[Tensor], grids: tuple[int, ...], size: Sequence[Size]) -> Tensor:
-    """Resize each (batch, grid^2, C) level to (batch, H, W, C) and add them, writing once."""
+    """Resize each (batch, grid^2, C) level to (batch, pixels, C) and add them, writing once."""
     x = ops.concatenate(levels, axis=1)
     batch, _, channels = ops.shape(x)
     for stage in reversed(_pyramid(bilinear, size[0], size[1], grids)):
         rows = ops.reshape(x, (batch, ops.shape(stage)[0], -1))
         x = mix(ops.transpose(constant(stage, x)), rows)
-    return ops.reshape(x, (batch, *size, channels))
+    return ops.reshape(x, (batch, size[0] * size[1], channels))
 
 
 def _pyramid(matrix: Matrix, height: Size, width: Size, grids: tuple[int, ...]) -> list[Tensor]:
     """Return the matrices that take a map to all the pyramid's cells, in the order they apply."""
     known = is_static(height) and is_static(width)
-    return (_cached_stages if known else _stages)(matrix, height, width, grids)
+    return (_cached_stages if known else _stages)(
+        matrix, height, width, grids, _backend.on_accelerator()
+    )
 
 
-def _stages(matrix: Matrix, height: Size, width: Size, grids: tuple[int, ...]) -> list[Tensor]:
+def _stages(
+    matrix: Matrix, height: Size, width: Size, grids: tuple[int, ...], at_once: bool
+) -> list[Tensor]:
     xp: Any = np if is_static(height) and is_static(width) else ops
     rows = xp.concatenate([matrix(height, grid) for grid in grids])
     columns = xp.concatenate([xp.tile(matrix(width, grid), (grid, 1)) for grid in grids])
@@ -111,7 +117,7 @@ def _stages(matrix: Matrix, height: Size, width: Size, grids: tuple[int, ...]) -
             xp.multiply(vertical[:, :, None], columns[:, None]), (len(row_of_cell), -1)
         )
 
-    if xp is np and max(height, width) <= _ONE_STAGE_SIDE:
+    if xp is np and (at_once or max(height, width) <= _ONE_STAGE_SIDE):
         return [outer(row_of_cell @ rows)]
     return [rows, outer(row_of_cell)]
 

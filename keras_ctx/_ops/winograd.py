@@ -10,14 +10,12 @@ because a dilated convolution is a plain one on interleaved sub-grids.
 """
 
 import functools
-from collections.abc import Sequence
 from typing import NamedTuple
 
 import keras
 import numpy as np
 from keras import ops
 
-from keras_ctx import _backend
 from keras_ctx._ops.tensors import Tensor, constant, is_static, mix
 
 # Finite evaluation points, chosen to keep float32 rounding low.
@@ -48,35 +46,30 @@ class _Axis(NamedTuple):
     tiles: int
 
 
-def choose_tiles(x: Tensor, filters: int, rates: Sequence[int], training: bool) -> list[int] | None:
-    """Return the cheapest tile for each rate, or None where `ops.conv` is cheaper."""
+def choose_tile(x: Tensor, filters: int, rate: int, training: bool) -> int | None:
+    """Return the cheapest tile on a CPU, or None where `ops.conv` is cheaper."""
     batch, height, width, channels = x.shape
     if not is_static(batch) and training:
         batch = _ASSUMED_TRAINING_BATCH
-    if (
-        not all(map(is_static, (batch, height, width)))
-        or _backend.on_accelerator()
-        or _backend.CONVERTING.get()
-    ):
-        return None
+    is_half = "16" in keras.backend.standardize_dtype(x.dtype)
     channels = 2 * channels * filters / (channels + filters)
-    row = 1 + (_ROW_TRANSFORM_CHANNELS + height + width) / channels
-    if row >= 9:  # the transforms alone cost more than the direct sum
+    # Products in 16 bits run twice as fast, and the transforms do not.
+    row = 1 + (_ROW_TRANSFORM_CHANNELS + height + width) * (1 + is_half) / channels
+    if not is_static(batch) or row >= 9:  # the transforms alone cost more than the direct sum
         return None
 
-    def cost(rate: int, tile: int) -> float:
+    def cost(tile: int) -> float:
         down, across = _axis(height, rate, tile), _axis(width, rate, tile)
         kernel = _KERNEL_TRANSFORM_ROWS * (tile > 1)
         per_point = batch * down.tiles * across.tiles * row + kernel
         return float(down.points * across.points * per_point)
 
     # A tile of 4 amplifies rounding about tenfold, which 16-bit types cannot afford.
-    options = (1, 2) if "16" in keras.backend.standardize_dtype(x.dtype) else (1, 2, 4)
-    tiles = [min(options, key=functools.partial(cost, rate)) for rate in rates]
-    direct = 9 * height * width * batch * len(rates) * (1 if training else _FORWARD_DISCOUNT)
-    is_tiny = height * width <= _CLIFF_PIXELS * min(max(rates), 2) ** 2
-    near_cliff = training and is_tiny and channels >= _CLIFF_CHANNELS
-    return tiles if near_cliff or sum(map(cost, rates, tiles)) < direct else None
+    tile = min((1, 2) if is_half else (1, 2, 4), key=cost)
+    direct = 9 * height * width * batch * (1 if training else _FORWARD_DISCOUNT)
+    is_tiny = height * width <= _CLIFF_PIXELS * min(rate, 2) ** 2
+    near_cliff = training and is_tiny and channels >= _CLIFF_CHANNELS * (1 + 3 * is_half)
+    return tile if near_cliff or cost(tile) < direct else None
 
 
 def convolve(x: Tensor, kernel: Tensor, rate: int, tile: int) -> Tensor:

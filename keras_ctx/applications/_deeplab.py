@@ -7,6 +7,7 @@ import keras
 from keras import layers
 
 from keras_ctx import _checks
+from keras_ctx._fast_layers import Conv2D
 from keras_ctx._ops.tensors import Tensor
 from keras_ctx.applications._assembly import assemble
 from keras_ctx.applications._parts import channel_axis, output_dtype
@@ -36,7 +37,7 @@ def DeepLabV2(*args: Any, depth: int = 101, **kwargs: Any) -> keras.Model:
 
 def _head(x: Tensor, images: Tensor, classes: int, activation: Any) -> Tensor:
     scores = [
-        layers.Conv2D(
+        Conv2D(
             classes,
             3,
             padding="same",

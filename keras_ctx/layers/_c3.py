@@ -6,7 +6,7 @@ from typing import Any
 import keras
 from keras import ops
 
-from keras_ctx import _checks
+from keras_ctx import _backend, _checks
 from keras_ctx._ops import messages, resample
 from keras_ctx._ops.tensors import (
     Affine,
@@ -24,8 +24,6 @@ from keras_ctx.layers._kernel_block import MIN_HIDDEN, KernelBlock
 _LARGEST_SIDE = 28
 _UNKNOWN_SIDE = 14
 _STANDARD_DEVIATION = 2.0
-_NODES = 16
-_STANDARDIZED_NODES = 48
 _FLOAT16_HEADROOM = 16.0
 
 
@@ -108,40 +106,35 @@ class C3(KernelBlock):
         # A sum over the cells can pass float16's range, so there the states are kept in a larger
         # unit. ReLUs and means commute with that.
         is_half = self.encoder_decoder and self.compute_dtype == "float16"
-        unit = _FLOAT16_HEADROOM if is_half else None
-        states = self._encode(x, weights, unit)
+        unit = _FLOAT16_HEADROOM if is_half else 1.0
+        states, size = self._encode(x, weights, unit), ops.shape(x)[1:3]
         if self.message_passing:
-            states = ops.cast(states, keras.backend.result_type(states.dtype, "float32"))
-            nodes = _STANDARDIZED_NODES if self.standardize else _NODES
-            states = messages.pass_messages(self._means(states, weights, unit), states, nodes)
-            states = ops.cast(states, x.dtype)
-        size = ops.shape(x)[1:3]
+            states = messages.pass_messages(self._means(states, weights, unit), states)
         if not self.encoder_decoder:
-            return x + scaled(resample.from_grid(states, self.grid, size), gain)
-        kernel, bias = weights["encoder_out"].then(weights["decoder_in"])
-        states = _hidden(states, Affine(kernel, bias / unit if unit else bias))
-        # The bias rides in the product, which saves a pass over the full-size result.
-        kernel, bias = weights["decoder_out"].times(gain)
-        states, kernel = append_ones(states), kernel * unit if unit else kernel
-        maps = _per_channel(states, ops.concatenate([kernel, bias[None]]))
+            return x + scaled(resample.from_grid(states[:, :-1], self.grid, size), gain)
+        # Biases ride in the products, on the row of ones. That saves a pass over the result.
+        first = _stacked(weights["encoder_out"], 1 / unit)
+        second, last = weights["decoder_in"], _stacked(weights["decoder_out"], 1 / unit)
+        states = _hidden(states, Affine(second.kernel, second.bias / unit), first)
+        maps = _per_channel(states, scaled(last * unit, gain))
         return x + resample.from_grid(maps, self.grid, size)
 
-    def _encode(self, x: Tensor, weights: Weights, unit: float | None = None) -> Tensor:
-        """(batch, H, W, C) to each channel's state, (batch, features, C)."""
+    def _encode(self, x: Tensor, weights: Weights, unit: float = 1.0) -> Tensor:
+        """(batch, H, W, C) to each channel's state, (batch, features, C), above a row of ones."""
         maps = resample.to_grid(x, self.grid)
         if not self.encoder_decoder:
-            return maps
-        layer = weights["encoder_in"]
-        return _hidden(maps, Affine(layer.kernel / unit, layer.bias / unit) if unit else layer)
+            return append_ones(maps)
+        return _hidden(maps, Affine(*(part / unit for part in weights["encoder_in"])))
 
-    def _means(self, states: Tensor, weights: Weights, unit: float | None = None) -> Tensor:
+    def _means(self, states: Tensor, weights: Weights, unit: float = 1.0) -> Tensor:
         """Return each channel's mean code, up to a constant that cancels: (batch, 1, C)."""
+        states = ops.cast(states, keras.backend.result_type(states.dtype, "float32"))
         if self.encoder_decoder:
             readout = ops.cast(weights["encoder_out"].kernel, states.dtype)
-            readout = ops.mean(readout * unit if unit else readout, axis=1, keepdims=True)
+            readout = ops.pad(unit * ops.mean(readout, axis=1, keepdims=True), ((0, 1), (0, 0)))
             means = ops.sum(states * readout, axis=1, keepdims=True)
         else:
-            means = ops.mean(states, axis=1, keepdims=True)
+            means = ops.mean(states[:, :-1], axis=1, keepdims=True)
         if not self.standardize:
             return means
         centred = means - ops.mean(means, axis=2, keepdims=True)
@@ -149,7 +142,7 @@ class C3(KernelBlock):
         return centred * (_STANDARD_DEVIATION * ops.rsqrt(variance + 1e-8))
 
     def _view(self, x: Tensor, weights: Weights) -> dict[str, Tensor]:
-        means = self._means(ops.cast(self._encode(x, weights), "float32"), weights)
+        means = self._means(self._encode(x, weights), weights)
         attention = messages.attention(means)
         if not self.message_passing:
             attention = ops.zeros_like(attention) + ops.eye(x.shape[-1])
@@ -163,12 +156,24 @@ class C3(KernelBlock):
         return int(channels**2 * math.prod(self.grid) * self.message_passing)
 
 
-def _hidden(x: Tensor, layer: Affine) -> Tensor:
-    return ops.relu(_per_channel(x, layer.kernel) + layer.bias[:, None])
+def _stacked(layer: Affine, bias_scale: float) -> Tensor:
+    return ops.concatenate([layer.kernel, layer.bias[None] * bias_scale])
+
+
+def _hidden(x: Tensor, layer: Affine, before: Tensor = None) -> Tensor:
+    """Apply any kernel `before`, a layer and a ReLU to each channel. One more unit gives ones."""
+    kernel, bias = (
+        ops.pad(layer.kernel, ((0, 0), (0, 1))),
+        ops.pad(layer.bias, ((0, 1),), constant_values=1),
+    )
+    kernel = kernel if before is None else ops.matmul(before, kernel)
+    return ops.relu(_per_channel(x, kernel) + bias[:, None])
 
 
 def _per_channel(x: Tensor, kernel: Tensor) -> Tensor:
     """Apply an (in, out) kernel to each channel of (batch, in, C)."""
-    if x.shape[2] < 2 * min(kernel.shape):  # per-sample products would be too narrow
+    if (
+        x.shape[2] < 2 * min(kernel.shape) and not _backend.on_accelerator()
+    ):  # per-sample products would be too narrow
         return swap(dense(swap(x), kernel))
     return mix(ops.transpose(kernel), x)

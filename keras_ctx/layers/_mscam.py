@@ -8,7 +8,7 @@ from keras import ops
 
 from keras_ctx import _backend, _checks
 from keras_ctx._ops import resample
-from keras_ctx._ops.tensors import Shape, Tensor, Weights, dense, is_static, scaled
+from keras_ctx._ops.tensors import Shape, Size, Tensor, Weights, dense, is_static, scaled
 from keras_ctx.layers._kernel_block import MIN_HIDDEN
 from keras_ctx.layers._multi_scale import MultiScaleBlock
 from keras_ctx.layers._squeeze_excite import excitation, excitation_shapes
@@ -78,7 +78,7 @@ def mscam_shapes(
 
 def channel_weights(x: Tensor, weights: Weights, grids: Sequence[int]) -> Tensor:
     """Return (batch, levels, C), the full-size level first."""
-    return ops.concatenate(_excite(x, weights, grids)[1], axis=1)
+    return _excite(x, ops.shape(x)[1:3], weights, grids)[1]
 
 
 def mscam(x: Tensor, weights: Weights, grids: Sequence[int], gain: Tensor | None) -> Tensor:
@@ -87,20 +87,19 @@ def mscam(x: Tensor, weights: Weights, grids: Sequence[int], gain: Tensor | None
     The 1x1 convolution commutes with resizing, so each level meets its slice of the kernel at
     whichever size is smaller, and the levels are never concatenated.
     """
-    batch, height, width, channels = ops.shape(x)
+    batch, height, width, channels = shape = ops.shape(x)
     pixels = height * width if is_static(height) and is_static(width) else None
     if pixels and _backend.CONVERTING.get():
         return _in_plain_operations(x, weights, grids, gain)
-    pooled, scales = _excite(x, weights, grids)
-    scales = [scaled(scale, gain) for scale in scales]
+    size, x = (height, width), ops.reshape(x, (batch, height * width, channels))
+    pooled, scales = _excite(x, size, weights, grids)
+    scales = ops.split(scaled(scales, gain), 1 + len(grids), axis=1)
     kernels = ops.split(weights["fuse"].kernel, len(scales), axis=0)
 
     if pixels is not None and pixels > channels:  # then the kernel is smaller than the map
-        per_sample = ops.transpose(scales[0], (0, 2, 1)) * kernels[0]
-        total = ops.matmul(ops.reshape(x, (batch, pixels, channels)), per_sample)
-        total = ops.reshape(total, ops.shape(x))
+        total = ops.matmul(x, ops.transpose(scales[0], (0, 2, 1)) * kernels[0])
     else:
-        total = dense(x * scales[0][:, None], kernels[0])
+        total = dense(x * scales[0], kernels[0])
 
     coarse_grids, coarse = [], []
     for grid, level, scale, kernel in zip(grids, pooled, scales[1:], kernels[1:], strict=True):
@@ -108,12 +107,12 @@ def mscam(x: Tensor, weights: Weights, grids: Sequence[int], gain: Tensor | None
             coarse_grids.append(grid)
             coarse.append(dense(level * scale, kernel))
         else:
-            total += dense(resample.from_grid(level * scale, (grid, grid), (height, width)), kernel)
+            total += dense(resample.from_pyramid([level * scale], (grid,), size), kernel)
     bias = scaled(weights["fuse"].bias, gain)
-    if not coarse:
-        return total + bias
-    coarse[0] += bias  # resizing keeps a constant
-    return total + resample.from_pyramid(coarse, tuple(coarse_grids), (height, width))
+    if coarse:
+        coarse[0] += bias  # resizing keeps a constant
+    total += resample.from_pyramid(coarse, tuple(coarse_grids), size) if coarse else bias
+    return ops.reshape(total, shape)
 
 
 def _in_plain_operations(
@@ -135,11 +134,15 @@ def _in_plain_operations(
     return sum(parts[1:], parts[0])
 
 
-def _excite(x: Tensor, weights: Weights, grids: Sequence[int]) -> tuple[list[Tensor], list[Tensor]]:
-    """Return the pooled levels, and the (batch, 1, C) weights of the map and of each level."""
-    levels = resample.to_pyramid(x, (1, *grids))
-    scales = [
-        ops.sigmoid(excitation(ops.mean(level, axis=1), weights, f"level{index}_"))[:, None]
-        for index, level in enumerate(levels)
-    ]
-    return levels[1:], scales
+def _excite(
+    x: Tensor, size: Sequence[Size], weights: Weights, grids: Sequence[int]
+) -> tuple[list[Tensor], Tensor]:
+    """Return the pooled levels, and the (batch, levels, C) weights of the map and of each."""
+    levels = resample.to_pyramid(x, size, (1, *grids))
+    states = ops.stack([ops.mean(level, axis=1) for level in levels])
+    for part, activation in (("squeeze", ops.relu), ("excite", ops.sigmoid)):
+        kernels, biases = zip(
+            *(weights[f"level{i}_{part}"] for i in range(len(levels))), strict=True
+        )
+        states = activation(ops.matmul(states, ops.stack(kernels)) + ops.stack(biases)[:, None])
+    return levels[1:], ops.transpose(states, (1, 0, 2))

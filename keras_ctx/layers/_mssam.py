@@ -7,9 +7,9 @@ from typing import Any
 import keras
 from keras import ops
 
-from keras_ctx import _checks
-from keras_ctx._ops import dilated, winograd
-from keras_ctx._ops.tensors import Shape, Tensor, Weights, is_static, scaled
+from keras_ctx import _backend, _checks
+from keras_ctx._ops import convolution
+from keras_ctx._ops.tensors import Affine, Shape, Tensor, Weights, is_static, scaled
 from keras_ctx.layers._multi_scale import MultiScaleBlock
 
 
@@ -58,25 +58,28 @@ def mssam_shapes(channels: int, rates: Sequence[int]) -> dict[str, Shape]:
 def mask(u: Tensor, weights: Weights, rates: Sequence[int], training: bool = False) -> Tensor:
     """Return the mask for (batch, H, W, C), of the same shape and in 0-1."""
     batch, height, width, channels = ops.shape(u)
-    tiles = winograd.choose_tiles(u, channels, rates, training)
 
     def paths(x: Tensor, stage: str) -> Tensor:
         outputs = []
         for index, rate in enumerate(rates):
             kernel, bias = weights[f"{stage}_path{index}"]
-            if tiles:
-                y = winograd.convolve(x, kernel, rate, tiles[index])
-            elif (y := dilated.convolve(x, kernel, rate, training)) is None:
-                y = ops.conv(x, kernel, 1, "same", "channels_last", dilation_rate=rate)
+            y = convolution.convolve(x, kernel, rate, training)
             outputs.append(ops.relu(y + bias))
         return ops.concatenate(outputs, axis=-1)
 
-    features = paths(weights["ccb1_fuse"](paths(u, "ccb1")), "ccb2")
+    features = paths(_pointwise(weights["ccb1_fuse"], paths(u, "ccb1")), "ccb2")
     sizes = (batch, height, width)
     known = all(map(is_static, sizes))
     many_pixels = math.prod(sizes) > len(rates) * channels if known else training
-    if many_pixels:
-        logits = weights["ccb2_fuse"].then(weights["mask"])(features)
-    else:  # on few pixels, merging the two kernels costs more than applying both
-        logits = weights["mask"](weights["ccb2_fuse"](features))
-    return ops.sigmoid(logits)
+    fuse, last = weights["ccb2_fuse"], weights["mask"]
+    # On few pixels, merging the two kernels costs more than applying both.
+    for layer in [fuse.then(last)] if many_pixels else [fuse, last]:
+        features = _pointwise(layer, features)
+    return ops.sigmoid(features)
+
+
+def _pointwise(layer: Affine, x: Tensor) -> Tensor:
+    """Among a GPU's convolutions, one more keeps their layout and fuses its bias."""
+    if not (_backend.on_accelerator() or _backend.CONVERTING.get()):
+        return layer(x)
+    return ops.conv(x, layer.kernel[None, None], data_format="channels_last") + layer.bias

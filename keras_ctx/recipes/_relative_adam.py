@@ -6,6 +6,7 @@ from typing import Any
 import keras
 from keras import ops
 
+from keras_ctx import _backend, _keras_private
 from keras_ctx._ops.tensors import Tensor
 
 _BLOCK_BOOST, _NEW_KERNEL_BOOST = 4, 30  # with the body, and with the head alone
@@ -60,7 +61,13 @@ class RelativeAdam(keras.optimizers.Adam):
             rate = rate * _size(variable) * (_BLOCK_BOOST if is_in_block else 1)
         elif is_in_block and len(variable.shape) > 1:
             rate = rate * _size(variable) * _NEW_KERNEL_BOOST
-        super().update_step(gradient, variable, rate)
+        state = [variable, *_keras_private.adam_moments(self, index)]
+        step, constants = (
+            ops.cast(self.iterations + 1, variable.dtype),
+            (self.beta_1, self.beta_2, self.epsilon),
+        )
+        if self.amsgrad or not _backend.fused_adam(state, gradient, step, rate, *constants):
+            super().update_step(gradient, variable, rate)
 
     def get_config(self) -> dict[str, Any]:
         return super().get_config() | {
@@ -76,4 +83,5 @@ def _size(variable: Any) -> Tensor:
     """The kernels of timm's ResNet-18 are near 0.2. Biases and gates count as that size."""
     if len(variable.shape) < 2:
         return 0.2
-    return ops.maximum(ops.sqrt(ops.mean(ops.square(variable))), 0.01)
+    row = ops.reshape(variable, (1, -1))  # a product reads it once, and writes no squares
+    return ops.maximum(ops.sqrt(ops.matmul(row, ops.transpose(row))[0, 0] / row.shape[1]), 0.01)

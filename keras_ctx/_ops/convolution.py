@@ -1,26 +1,28 @@
-"""Dilated 3x3 convolution. Keras's, on TensorFlow, pads each map to a multiple of the rate."""
+"""The fastest form of a 3x3 convolution that keeps a map's size."""
 
 import itertools
 
 from keras import ops
 
 from keras_ctx import _backend
+from keras_ctx._ops import winograd
 from keras_ctx._ops.tensors import Tensor, dense, is_static
 
 _LARGEST_NATIVE_RATE = 4  # oneDNN's gradient is slow above it
 
 
-def convolve(x: Tensor, kernel: Tensor, rate: int, training: bool) -> Tensor | None:
-    """Convolve (batch, H, W, C), keeping its size. Return None if the usual way is as fast."""
-    if rate == 1:
-        return None
-    if _backend.on_accelerator() or _backend.CONVERTING.get():
-        return _backend.native_dilated_convolution(x, kernel, rate)
-    if all(map(is_static, x.shape[1:3])) and 8 * kernel.shape[3] <= kernel.shape[2]:
-        return _by_taps(x, kernel, rate)
-    if training and rate > _LARGEST_NATIVE_RATE:
-        return None
-    return _backend.native_dilated_convolution(x, kernel, rate)
+def convolve(x: Tensor, kernel: Tensor, rate: int, training: bool) -> Tensor:
+    """Convolve (batch, H, W, C) with a (3, 3, C, filters) kernel, dilated by `rate`."""
+    is_plain = _backend.on_accelerator() or _backend.CONVERTING.get()
+    if not is_plain and all(map(is_static, x.shape[1:3])):
+        if rate > 1 and 8 * kernel.shape[3] <= kernel.shape[2]:
+            return _by_taps(x, kernel, rate)
+        if tile := winograd.choose_tile(x, kernel.shape[3], rate, training):
+            return winograd.convolve(x, kernel, rate, tile)
+    may_be_native = rate > 1 and (is_plain or not training or rate <= _LARGEST_NATIVE_RATE)
+    if may_be_native and (y := _backend.native_dilated_convolution(x, kernel, rate)) is not None:
+        return y
+    return ops.conv(x, kernel, 1, "same", "channels_last", dilation_rate=rate)
 
 
 def _by_taps(x: Tensor, kernel: Tensor, rate: int) -> Tensor:
