@@ -167,6 +167,38 @@ def predict_once(model: keras.Model, inputs: Any) -> list[Any]:
     return list(map(keras.ops.convert_to_numpy, keras.tree.flatten(outputs)))
 
 
+def can_trace_for_cpu() -> bool:
+    """Whether `traced` pays. JAX's compiler already fuses, and PyTorch runs as it goes."""
+    return keras.backend.backend() == "tensorflow" and not on_accelerator()
+
+
+def traced(function: Callable[[Any], Any], context: Callable[[], Any]) -> Callable[[Any], Any]:
+    """Return a function of arrays as a TensorFlow graph, which its first call traces in context."""
+    import tensorflow as tf
+
+    graphs: list[Any] = []
+
+    def run(x: Any) -> Any:
+        if not graphs:
+            with context():
+                spec = tf.TensorSpec((None, *x.shape[1:]))
+                graphs.append(
+                    tf.function(lambda x: function(x), autograph=False).get_concrete_function(spec)
+                )
+        return keras.tree.map_structure(lambda y: y.numpy(), graphs[0](tf.constant(x, "float32")))
+
+    return run
+
+
+def add_bias(x: Any, bias: Any) -> Any:
+    """Add along the last axis, in the way that TensorFlow fuses with a convolution."""
+    if keras.backend.backend() != "tensorflow":
+        return keras.ops.add(x, bias)
+    import tensorflow as tf
+
+    return tf.nn.bias_add(x, bias)
+
+
 def run_for_shapes(function: Callable[[Any], Any], inputs: Any) -> None:
     """Call `function` in the cheapest way that gives its tensors their shapes."""
     if keras.backend.backend() == "jax":
@@ -196,6 +228,25 @@ def gradient(function: Callable[[Any], tuple[Any, Any]], x: Any) -> tuple[Any, A
         tape.watch(x)
         value, extra = function(x)
     return tape.gradient(value, x), extra
+
+
+def fused(function: Callable[..., Any], static: tuple[int, ...] = ()) -> Any:
+    """Compile a function of tensors once on JAX, where eager calls would compile it each time."""
+    if keras.backend.backend() != "jax":
+        return function
+    import jax
+
+    return jax.jit(function, static_argnums=static, inline=True)
+
+
+def _jax_norm(x: Any, weights: list[Any], epsilon: float, learns: bool) -> Any:
+    gamma, beta, mean, variance = weights
+    wide, count = x.astype(gamma.dtype), x.size // x.shape[3]
+    if learns:
+        mean, variance = keras.ops.moments(wide, [0, 1, 2])
+    scale = gamma * keras.ops.rsqrt(variance + epsilon)
+    y = wide * scale + (beta - mean * scale)
+    return y.astype(x.dtype), mean, variance * (count / max(count - 1, 1)) if learns else variance
 
 
 def _tensorflow_norm(x: Any, weights: list[Any], epsilon: float, learns: bool) -> Any:
@@ -244,7 +295,6 @@ def fused_adam(
     return True
 
 
-fused_batch_norm = {"tensorflow": _tensorflow_norm, "torch": _torch_norm}.get(
-    keras.backend.backend()
-)
-"""Gives (batch, H, W, C) normalised, with its mean and unbiased variance. JAX has none."""
+_NORMS = {"tensorflow": _tensorflow_norm, "torch": _torch_norm, "jax": fused(_jax_norm, (2, 3))}
+fused_batch_norm = _NORMS.get(keras.backend.backend())
+"""Gives (batch, H, W, C) normalised, with its mean and unbiased variance."""

@@ -4,7 +4,7 @@ import pytest
 from keras_ctx import _backend
 from keras_ctx._fast_layers import Conv2D
 from keras_ctx._ops import winograd
-from keras_ctx.recipes.inference import fast_layers
+from keras_ctx.recipes._forward import fast_layers
 from tests.gradients import MODES, compile_step
 from tests.helpers import as_float64, normal, relative_error
 

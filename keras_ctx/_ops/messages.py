@@ -33,6 +33,7 @@ def attention(means: Tensor) -> Tensor:
     return ops.softmax(-ops.square(swap(means) - means), axis=-1)
 
 
+@_backend.fused
 def pass_messages(means: Tensor, values: Tensor) -> Tensor:
     """Return sum_j attention[i, j] * values[..., j] for each channel i, in the type of `values`."""
     (_, features, channels), dtype = values.shape, keras.backend.standardize_dtype(values.dtype)

@@ -6,6 +6,8 @@ import keras
 import numpy as np
 from keras import ops
 
+from keras_ctx import _backend
+
 Tensor: TypeAlias = Any
 """A tensor of whichever backend Keras runs on."""
 
@@ -68,6 +70,7 @@ def dense(x: Tensor, kernel: Tensor) -> Tensor:
     return ops.reshape(flat, (-1, *ops.shape(x)[1:-1], kernel.shape[1]))
 
 
+@_backend.fused
 def mix(matrix: Tensor, x: Tensor) -> Tensor:
     """(out, in) times (batch, in, C): a linear map over pixels that leaves x in its layout."""
     if keras.backend.backend() == "tensorflow":

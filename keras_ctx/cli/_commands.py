@@ -53,7 +53,7 @@ def compare(options: argparse.Namespace) -> None:
 
 def evaluate(options: argparse.Namespace) -> None:
     path = _results.destination(options.output, (".json", ".csv", ".png"), options.overwrite)
-    names = "image_size", "task", "outputs", "input_range", "bit_depth"
+    names = "image_size", "task", "outputs", "input_range", "bit_depth", "precision"
     result = recipes.evaluate(
         options.model, options.data, **{n: getattr(options, n) for n in names}
     )
@@ -71,7 +71,9 @@ def evaluate(options: argparse.Namespace) -> None:
 def predict(options: argparse.Namespace) -> None:
     path = _results.destination(options.output, (".csv", ".json"), options.overwrite)
     files, top = listed(options.images), _checks.integer("--top", options.top)
-    runner = Runner(options.model, options.image_size, options.input_range, options.bit_depth)
+    runner = Runner(
+        options.model, options.image_size, options.input_range, options.bit_depth, options.precision
+    )
     task = runner.task(options.task, options.outputs)
     if options.draw and not task.picture_names:
         raise ValueError(f"--draw is for masks and boxes, and the model's task is {task.name}.")

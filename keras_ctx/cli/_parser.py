@@ -75,6 +75,7 @@ def _trained(own: argparse.ArgumentParser) -> None:
     add("model", help="a .keras file. One that `train` saved needs no option below")
     add("--outputs", help="logits, softmax or sigmoid, if the model's graph cannot say")
     add("--input-range", nargs=2, type=float, metavar=("BLACK", "WHITE"), help="default: 0 255")
+    add("--precision", choices=["float32"], help="never screen a large job in bfloat16")
     _images(own, "needed only if the model takes any size")
 
 

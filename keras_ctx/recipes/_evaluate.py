@@ -22,6 +22,7 @@ def evaluate(
     outputs: str | None = None,
     input_range: tuple[Any, Any] | None = None,
     bit_depth: int | None = None,
+    precision: str | None = None,
 ) -> tasks.Evaluation:
     """Return the task's metrics, each class's, the confusion matrix and the worst mistakes.
 
@@ -34,6 +35,8 @@ def evaluate(
         class_names: As in `data.load`. For a model that carries no names, they give its order.
         image_size, task, outputs, input_range, bit_depth: As in `fit` and `data.load`. A model
             that `fit` trained carries them.
+        precision: `"float32"` keeps a large job of classification out of bfloat16, which gives the
+            same best class but moves probabilities by a few percent of their value.
 
     Example:
 
@@ -43,7 +46,7 @@ def evaluate(
     (['top1', 'top5'], ['cat', 'dog'], (2, 2))
     """
     own_size = dataset.image_shape[:2] if isinstance(dataset, data.Dataset) else None
-    runner = Runner(model, image_size or own_size, input_range, bit_depth)
+    runner = Runner(model, image_size or own_size, input_range, bit_depth, precision)
     loaded = _read(dataset, runner, task or runner.card.task, class_names, input_range)
     runner.size = runner.size or loaded.image_shape[:2]
     runner.card = dataclasses.replace(runner.card, bit_depth=loaded.bit_depth)

@@ -17,6 +17,7 @@ def predict(
     outputs: str | None = None,
     input_range: tuple[Any, Any] | None = None,
     bit_depth: int | None = None,
+    precision: str | None = None,
 ) -> dict[str, Any]:
     """Return the model's answer for each file, read as it was in training.
 
@@ -29,6 +30,8 @@ def predict(
         top: How many classes to list.
         image_size, task, outputs, input_range, bit_depth: As in `fit` and `data.load`. A model
             that `fit` trained carries them.
+        precision: `"float32"` keeps a large job of classification out of bfloat16, which gives the
+            same best class but moves probabilities by a few percent of their value.
 
     Example:
 
@@ -37,5 +40,5 @@ def predict(
     ...     name, probability = best[0]
     """
     _checks.integer("top", top)
-    files, runner = listed(paths), Runner(model, image_size, input_range, bit_depth)
+    files, runner = listed(paths), Runner(model, image_size, input_range, bit_depth, precision)
     return dict(zip(files, runner.answers(files, runner.task(task, outputs), top), strict=True))

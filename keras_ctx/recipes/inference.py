@@ -1,8 +1,8 @@
 """Running a trained model on images, as it was trained to see them."""
 
-import contextlib
 import dataclasses
 import functools
+import math
 import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
@@ -13,12 +13,11 @@ import numpy as np
 
 from keras_ctx import _checks, _display, applications, data, tasks
 from keras_ctx._backend import SMALLEST_BATCH
-from keras_ctx._fast_layers import CALLS
 from keras_ctx.data.batches import framed
 from keras_ctx.data.dataset import Request
 from keras_ctx.data.loading import as_loaded, is_dense_folder, read
 from keras_ctx.data.reading import read_framed
-from keras_ctx.recipes import _inputs
+from keras_ctx.recipes import _forward, _inputs
 from keras_ctx.recipes._inputs import ModelLike, opened
 from keras_ctx.recipes._read_ahead import ReadAhead
 from keras_ctx.surgery import graph, subclasses
@@ -41,7 +40,9 @@ class Runner:
         image_size: Any = None,
         input_range: Any = None,
         bit_depth: int | None = None,
+        precision: str | None = None,
     ) -> None:
+        self.is_exact = bool(_checks.choice("precision", precision, (None, "float32")))
         self.model = subclasses.with_preprocessor(opened(model))
         card = Card.of(self.model)
         self.card = dataclasses.replace(card, bit_depth=bit_depth or card.bit_depth)
@@ -71,11 +72,11 @@ class Runner:
 
     def answers(self, files: Sequence[str], task: tasks.Task, top: int) -> Iterator[Any]:
         """Yield what `predict` gives for each file."""
-        for _, outputs, frames in self._run(len(files), self._file_reader(files, task)):
+        for _, outputs, frames in self._run(len(files), self._file_reader(files, task), task):
             yield from task.decode(outputs, frames, top)
 
     def on_split(self, split: data.Split, task: tasks.Task) -> Batches:
-        return self._run(len(split), self._split_reader(split, task))
+        return self._run(len(split), self._split_reader(split, task), task)
 
     def read(
         self, source: Any, task: tasks.Task | None, choose: Callable[[int], np.ndarray]
@@ -108,17 +109,17 @@ class Runner:
             return self._file_reader([str(split.file(i)) for i in range(len(split))], task)
         return lambda rows: framed(map(split.image, rows), self.size, self.card.crop, task)
 
-    def _run(self, count: int, read: Reader) -> Batches:
+    def _run(self, count: int, read: Reader, task: tasks.Task) -> Batches:
         most = np.clip(_BATCH_PIXELS // np.prod(self.size), SMALLEST_BATCH, _LARGEST_BATCH)
         parts = np.array_split(np.arange(count), -(-count // most))
         batches = ReadAhead(lambda index: read(parts[index]), len(parts))
+        forward = _forward.choose(self.model, task, count, math.prod(self.size), self.is_exact)
         with _display.progress("Predicting", count) as bar:
             for index, rows in enumerate(parts):
                 images, frames = batches[index]
                 # Every batch has one size, so that the model compiles once.
                 images = np.resize(images, (max(len(parts[0]), SMALLEST_BATCH), *images.shape[1:]))
-                with fast_layers(self.model):
-                    outputs = self.model.predict_on_batch(self.inputs(images))
+                outputs = forward(self.inputs(images))
                 bar.update(len(rows))
                 own = keras.tree.map_structure(functools.partial(_first, len(rows)), outputs)
                 yield rows, own, frames
@@ -133,17 +134,6 @@ def listed(paths: Paths) -> list[str]:
     if not files:
         raise FileNotFoundError(f"There are no images in {list(map(str, given))}.")
     return files
-
-
-@contextlib.contextmanager
-def fast_layers(model: keras.Model) -> Iterator[None]:
-    """Let a model's stock layers take the faster forms for a while, with no copy of the model."""
-    with contextlib.ExitStack() as stack:
-        for layer in graph.all_layers(model):
-            if type(layer) in CALLS and graph.is_stock(layer):
-                call = functools.partial(CALLS[type(layer)], layer)
-                stack.enter_context(graph.replaced(layer, "call", call))
-        yield
 
 
 def _first(count: int, output: np.ndarray) -> np.ndarray:

@@ -55,6 +55,7 @@ class Classification(_OneOfSeveral):
     """
 
     titles: ClassVar = {"top1": "Top-1", "top5": "Top-5"}
+    has_one_winner: ClassVar = True
 
     def counts(self, labels: np.ndarray) -> np.ndarray:
         return np.bincount(labels, minlength=len(self.class_names))
@@ -84,6 +85,9 @@ class Classification(_OneOfSeveral):
             ]
         loss = CrossEntropy(self.from_logits, smoothing, class_weights)
         return {"loss": loss, "weighted_metrics": metrics}
+
+    def log_probabilities(self, outputs: np.ndarray) -> np.ndarray:
+        return np.asarray(np.log(np.maximum(self._probabilities(outputs), 1e-30)))
 
     def decode(self, outputs: np.ndarray, frames: Sequence[Frame], top: int) -> list[Any]:
         return _scores.ranked(self._probabilities(outputs), self.class_names, top)

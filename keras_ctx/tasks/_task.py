@@ -72,6 +72,8 @@ class Task:
     activation: ClassVar[str] = "softmax"
     """What a new model for it should end in."""
     picture_names: ClassVar[tuple[str, ...]] = ()
+    has_one_winner: ClassVar[bool] = False
+    """Whether an image's answer is the best of a row of `log_probabilities`."""
     pads: ClassVar[bool] = False
     """Whether the model sees all of an image, padded, in place of its centre."""
 
@@ -187,6 +189,9 @@ class Task:
 
     def decode(self, outputs: Any, frames: Sequence[Frame], top: int) -> list[Any]:
         """Return what `predict` gives for each image of a batch."""
+        raise NotImplementedError
+
+    def log_probabilities(self, outputs: np.ndarray) -> np.ndarray:
         raise NotImplementedError
 
     def agreement(self, first: np.ndarray, second: np.ndarray) -> float:
