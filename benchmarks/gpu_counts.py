@@ -101,10 +101,21 @@ def blocks(name: str, options: argparse.Namespace) -> None:
     row("geometric mean", *(geometric_mean(r[key] for r in rows) for key in ("kernels", "passes")))
 
 
-class Taken(keras.callbacks.Callback):
-    """Stops `fit` as it is about to train, which leaves its compiled copy in `model`."""
+class Counter(keras.callbacks.Callback):
+    """Compiles the step that `fit` is about to take, prints its row, and stops the run."""
+
+    def __init__(self, name: str, gpu: str, batch: Any) -> None:
+        super().__init__()
+        self.name, self.gpu, self.batch = name, gpu, batch
 
     def on_train_begin(self, logs: Any = None) -> None:
+        model = self.model
+        own = model.trainable_variables, model.non_trainable_variables
+        groups = *own, model.optimizer.variables, model.metrics_variables
+        state = tuple([variable.value for variable in group] for group in groups)
+        program = compiled(self.gpu, model.train_step, state, self.batch)
+        counts, scratch = hlo.count(program.as_text()), program.memory_analysis().temp_size_in_bytes
+        row(self.name, self.gpu, counts.kernels, counts.branches, counts.loops, scratch / 1e6)
         raise KeyboardInterrupt
 
 
@@ -142,25 +153,11 @@ def steps() -> None:
             dataset.train, size, recipe.augmentation, recipe.batch_size, 0, 0, task=dataset.task
         )
         for gpu, precision in (("H100", "mixed_bfloat16"), ("T4", "mixed_float16")):
-            taken = Taken()
+            counter = Counter(name, gpu, batch)
             with contextlib.suppress(KeyboardInterrupt):
                 recipes.fit(
-                    model, dataset, recipe, precision=precision, callbacks=[taken], verbose=0
+                    model, dataset, recipe, precision=precision, callbacks=[counter], verbose=0
                 )
-            trainer = taken.model
-            groups = (
-                trainer.trainable_variables,
-                trainer.non_trainable_variables,
-                trainer.optimizer.variables,
-                trainer.metrics_variables,
-            )
-            state = tuple([variable.value for variable in group] for group in groups)
-            program = compiled(gpu, trainer.train_step, state, batch)
-            counts, scratch = (
-                hlo.count(program.as_text()),
-                program.memory_analysis().temp_size_in_bytes,
-            )
-            row(name, gpu, counts.kernels, counts.branches, counts.loops, scratch / 1e6)
 
 
 def main() -> None:

@@ -2,7 +2,7 @@ import keras
 import pytest
 
 from keras_ctx import _backend
-from keras_ctx._fast_layers import Conv2D
+from keras_ctx._fast_layers import Conv2D, Resizing
 from keras_ctx._ops import winograd
 from keras_ctx.recipes._forward import fast_layers
 from tests.gradients import MODES, compile_step
@@ -68,3 +68,12 @@ def test_dilated_forms_give_the_stock_layers_numbers(filters, rate):
         assert relative_error(as_float64(ours), as_float64(theirs)) < 1e-4
     with fast_layers(model):
         assert relative_error(model.predict_on_batch(x), as_float64(theirs)) < 1e-4
+
+
+@pytest.mark.every_backend
+@pytest.mark.parametrize("size", [(19, 40), (3, 2)])
+def test_resizing_on_a_gpu_gives_the_stock_layers_numbers(monkeypatch, size):
+    monkeypatch.setattr(_backend, "on_accelerator", lambda: True)
+    x = normal(2, 5, 7, 3)
+    ours, stock = (as_float64(kind(*size)(x)) for kind in (Resizing, keras.layers.Resizing))
+    assert relative_error(ours, stock) < 1e-5

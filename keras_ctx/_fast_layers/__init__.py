@@ -11,8 +11,13 @@ import keras
 
 from keras_ctx._fast_layers.convolution import Conv2D, convolve
 from keras_ctx._fast_layers.norm import BatchNormalization, normalize
+from keras_ctx._fast_layers.resizing import Resizing
 
-SUBCLASSES = {keras.layers.Conv2D: Conv2D, keras.layers.BatchNormalization: BatchNormalization}
+SUBCLASSES = {
+    keras.layers.Conv2D: Conv2D,
+    keras.layers.BatchNormalization: BatchNormalization,
+    keras.layers.Resizing: Resizing,
+}
 CALLS: dict[type, Callable[..., Any]] = {
     keras.layers.Conv2D: convolve,
     keras.layers.BatchNormalization: normalize,
@@ -24,4 +29,4 @@ for _subclass in SUBCLASSES.values():
     # Files of format 1 name the subclasses.
     keras.saving.get_custom_objects()[f"keras_ctx>{_subclass.__name__}"] = _subclass
 
-__all__ = ["CALLS", "SUBCLASSES", "BatchNormalization", "Conv2D"]
+__all__ = ["CALLS", "SUBCLASSES", "BatchNormalization", "Conv2D", "Resizing"]

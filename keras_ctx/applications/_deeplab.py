@@ -7,7 +7,7 @@ import keras
 from keras import layers
 
 from keras_ctx import _checks
-from keras_ctx._fast_layers import Conv2D
+from keras_ctx._fast_layers import Conv2D, Resizing
 from keras_ctx._ops.tensors import Tensor
 from keras_ctx.applications._assembly import assemble
 from keras_ctx.applications._parts import channel_axis, output_dtype
@@ -52,8 +52,8 @@ def _head(x: Tensor, images: Tensor, classes: int, activation: Any) -> Tensor:
     options: dict[str, Any] = {"name": "predictions_resize", "dtype": output_dtype()}
     if None in size or channel_axis() != -1:
         x = ResizeLike(**options)(x, images)
-    else:  # a stock layer, so that the plain network's file opens anywhere
-        x = layers.Resizing(*size, **options)(x)
+    else:  # it saves as a stock layer, so that the plain network's file opens anywhere
+        x = Resizing(*size, **options)(x)
     if activation == "softmax":
         return layers.Softmax(channel_axis(), name="predictions", dtype=output_dtype())(x)
     return layers.Activation(activation, name="predictions", dtype=output_dtype())(x)
