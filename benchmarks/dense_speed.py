@@ -2,8 +2,9 @@
 
     python -m benchmarks.dense_speed DATA --size 240 320
 
-It needs torchvision. Our steps are those of `recipes.fit`, fed by its pipeline. The peer takes a
-constant batch, in the better of its two memory layouts, between them.
+It needs torchvision. Our steps are those of `recipes.fit`, fed by its pipeline, and our inference
+is that of `recipes.predict` on a large job. The peer takes a constant batch, in the better of its
+two memory layouts, between them.
 """
 
 import argparse
@@ -27,10 +28,12 @@ from torchvision.models import detection
 
 from benchmarks.timing import Step, heading, race, row, seconds
 from keras_ctx import applications, data, layers, recipes, tasks
+from keras_ctx.recipes import _forward
 from keras_ctx.surgery.copying import copy_model
 from tests import reference
 
 STEPS, WARM_UP, WIDTH = 9, 2, 128
+DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
 
 
 class LiteralC3(nn.Module):
@@ -114,18 +117,22 @@ def peer_steps(peer: nn.Module, x: np.ndarray, targets: Any, is_half: bool) -> l
     """Return a training step in each memory layout, or an inference one if there are no targets."""
 
     def step(net: nn.Module, optimizer: Any, images: Any) -> Any:
-        with torch.autocast("cpu", torch.bfloat16, is_half), torch.set_grad_enabled(net.training):
+        with torch.autocast(DEVICE, torch.bfloat16, is_half), torch.set_grad_enabled(net.training):
             result = net(images, targets)
         if net.training:
             optimizer.zero_grad()
             torch.stack(list(result.values())).sum().backward()
             optimizer.step()
-        return images
+        return images  # waiting for it waits for the device
 
     steps: list[Step] = []
     for layout in (torch.contiguous_format, torch.channels_last):
-        net = copy.deepcopy(peer).to(memory_format=layout).train(targets is not None)
-        images = torch.tensor(x / 255).permute(0, 3, 1, 2).contiguous(memory_format=layout)
+        net = copy.deepcopy(peer).to(DEVICE, memory_format=layout).train(targets is not None)
+        images = (
+            torch.tensor(x / 255, device=DEVICE)
+            .permute(0, 3, 1, 2)
+            .contiguous(memory_format=layout)
+        )
         optimizer = torch.optim.Adam(net.parameters(), 1e-6, fused=True)
         steps.append(functools.partial(step, net, optimizer, images))
     return steps
@@ -164,11 +171,11 @@ def main() -> None:
         dataset.train, size, recipe.augmentation, recipe.batch_size, 0, 0, task=task
     )
     if is_detection:
-        rows = (torch.tensor(own[own[:, 4] >= 0]) for own in y)
+        rows = (torch.tensor(own[own[:, 4] >= 0], device=DEVICE) for own in y)
         peer = faster_rcnn(classes, blocks, size)
         targets: Any = [{"boxes": r[:, :4], "labels": r[:, 4].long() + 1} for r in rows]
     else:
-        peer, targets = DeepLab(classes, blocks), torch.tensor(y).long()
+        peer, targets = DeepLab(classes, blocks), torch.tensor(y, device=DEVICE).long()
 
     heading(
         f"{model.name}, {len(x)} of {size}",
@@ -184,7 +191,8 @@ def main() -> None:
             recipes.fit(model, dataset, recipe, precision=precision, callbacks=[turns], verbose=0)
         ours, *peers = (statistics.median(times[WARM_UP:]) for times in turns.times.values())
         row("training", precision, 1000 * ours, 1000 * min(peers), min(peers) / ours)
-        infer = functools.partial(copy_model(model, policy=precision).predict_on_batch, x)
+        own = copy_model(model, policy=precision)
+        infer = functools.partial(_forward.choose(own, task, 1000, size[0] * size[1], True), x)
         sides: dict[str, list[Step]] = {
             "ours": [infer],
             "peer": peer_steps(peer, x, None, precision != "float32"),

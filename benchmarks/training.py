@@ -38,7 +38,7 @@ class Clock(keras.callbacks.Callback):
     def on_epoch_begin(self, epoch: int, logs: Any = None) -> None:
         self.start = time.perf_counter()
 
-    def on_test_begin(self, logs: Any = None) -> None:
+    def on_train_batch_end(self, batch: int, logs: Any = None) -> None:
         self.fed = (time.perf_counter() - self.start) / self.steps
 
     def on_epoch_end(self, epoch: int, logs: Any = None) -> None:

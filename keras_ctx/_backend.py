@@ -172,7 +172,9 @@ def can_trace_for_cpu() -> bool:
     return keras.backend.backend() == "tensorflow" and not on_accelerator()
 
 
-def traced(function: Callable[[Any], Any], context: Callable[[], Any]) -> Callable[[Any], Any]:
+def traced(
+    function: Callable[[Any], Any], context: Callable[[], Any], any_batch: bool
+) -> Callable[[Any], Any]:
     """Return a function of arrays as a TensorFlow graph, which its first call traces in context."""
     import tensorflow as tf
 
@@ -181,7 +183,7 @@ def traced(function: Callable[[Any], Any], context: Callable[[], Any]) -> Callab
     def run(x: Any) -> Any:
         if not graphs:
             with context():
-                spec = tf.TensorSpec((None, *x.shape[1:]))
+                spec = tf.TensorSpec((None if any_batch else len(x), *x.shape[1:]))
                 graphs.append(
                     tf.function(lambda x: function(x), autograph=False).get_concrete_function(spec)
                 )

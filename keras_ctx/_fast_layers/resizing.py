@@ -8,7 +8,7 @@ from keras import ops
 
 from keras_ctx import _backend
 from keras_ctx._ops import resample
-from keras_ctx._ops.tensors import Tensor, is_static
+from keras_ctx._ops.tensors import Shape, Tensor, is_static
 
 
 class Resizing(keras.layers.Resizing):
@@ -23,7 +23,7 @@ class Resizing(keras.layers.Resizing):
 
 
 def _is_usual(layer: keras.layers.Resizing, x: Tensor) -> bool:
-    shape = getattr(x, "shape", ())
+    shape: Shape = getattr(x, "shape", ())
     is_map = (
         len(shape) == 4 and all(map(is_static, shape[1:])) and layer.data_format == "channels_last"
     )

@@ -23,14 +23,13 @@ _TRIAL_IMAGES, _SAFETY = 16, 3.0
 def choose(
     model: keras.Model, task: tasks.Task, count: int, pixels: int, is_exact: bool
 ) -> Forward:
-    """Return what to call on each batch of `count` images, of so many `pixels` each."""
+    """Return what to call on each even batch of a job of `count` images, of `pixels` each."""
     is_large = count >= _FEWEST_IMAGES and count * pixels >= _FEWEST_PIXELS
     if not (is_large and graph.has_graph(model) and _backend.can_trace_for_cpu()):
         return functools.partial(_as_it_is, model)
-    exact = _traced(model, None)
     if is_exact or not (task.has_one_winner and _backend.cpu_is_faster_in_bfloat16()):
-        return exact
-    return _Screened(_traced(model, "bfloat16"), exact, task)
+        return _traced(model, None)
+    return _Screened(_traced(model, "bfloat16"), _traced(model, None, any_batch=True), task)
 
 
 @contextlib.contextmanager
@@ -49,13 +48,13 @@ def _as_it_is(model: keras.Model, images: np.ndarray) -> Any:
         return model.predict_on_batch(images)
 
 
-def _traced(model: keras.Model, dtype: str | None) -> Forward:
+def _traced(model: keras.Model, dtype: str | None, any_batch: bool = False) -> Forward:
     @contextlib.contextmanager
     def while_tracing() -> Iterator[None]:
         with folded(model, dtype), fast_layers(model):
             yield
 
-    return _backend.traced(functools.partial(model, training=False), while_tracing)
+    return _backend.traced(functools.partial(model, training=False), while_tracing, any_batch)
 
 
 class _Screened:

@@ -82,7 +82,7 @@ def _convolve(layer: Any, kernel: Tensor, bias: Tensor, inputs: Tensor, **_: Any
     options = layer.strides, layer.padding, layer.data_format, layer.dilation_rate
     if isinstance(layer, layers.DepthwiseConv2D):
         return _backend.add_bias(ops.depthwise_conv(x, kernel, *options), bias)
-    if is_usual(layer) and layer.dilation_rate[0] > 1:
+    if is_usual(layer):
         return _backend.add_bias(convolve(x, kernel, layer.dilation_rate[0], training=False), bias)
     return _backend.add_bias(ops.conv(x, kernel, *options), bias)
 
