@@ -2,10 +2,11 @@
 
     python -m benchmarks.accuracy train DATA plain c3 --seeds 0 1 2 --hardware "one A100"
     python -m benchmarks.accuracy table
+    python -m benchmarks.accuracy plot docs/accuracy.png
     python -m benchmarks.accuracy shipped DATA
 
 `train` resumes its runs, records each in accuracy.json, and puts first seeds in the package.
-`table` prints the recorded runs. `shipped` measures the weights in the package again.
+`table` and `plot` show the recorded runs. `shipped` measures the weights in the package again.
 
 DATA is CIFAR-100 in any form that `data.load` takes, such as `cifar100`.
 """
@@ -24,13 +25,23 @@ import numpy as np
 from filelock import FileLock
 
 from benchmarks.timing import heading, row
-from keras_ctx import _files, analysis, applications, data, layers, recipes
+from keras_ctx import _display, _files, analysis, applications, data, layers, recipes
 from keras_ctx.applications import _cifar100
 from keras_ctx.recipes._report import interval
 
 RESULTS = Path(__file__).with_name("accuracy.json")
 CORRELATED_IMAGES = 500
 NETWORKS = applications.CLASSIFIERS | {"resnet32": functools.partial(applications.CifarResNet, 32)}
+
+PUBLISHED_PLAIN = {"resnet20": 67.73, "resnet56": 71.05, "resnet110": 72.01}
+PLOTTED = {  # each label, and its offset in points
+    "plain": ("ResNet-20", (-60, -3)),
+    "c3": ("+ C3", (7, -3)),
+    "se": ("+ SE", (-32, -3)),
+    "mscam": ("+ MSCAM", (7, -1)),
+    "mscam_wide": ("ResNet-20 + mscam_wide", (8, -3)),
+    "resnet32_plain": ("ResNet-32", (7, 0)),
+}
 
 
 class Variant(NamedTuple):
@@ -158,6 +169,31 @@ def summary(values: list[float]) -> str:
     return f"{mean:.2f}" + (f" ± {margin:.2f}" if len(values) > 1 else "")
 
 
+def plot(file: str) -> None:
+    def cost(network: str, context: Any = None) -> float:
+        return analysis.cost(NETWORKS[network](classes=100, context=context)).multiply_adds / 1e6
+
+    figure, ((axis,),) = _display.new_figure(1, 1, (7, 3.1))
+    costs = list(map(cost, PUBLISHED_PLAIN))
+    axis.plot(costs, list(PUBLISHED_PLAIN.values()), "s--", color="grey")
+    for x, (network, y) in zip(costs, PUBLISHED_PLAIN.items(), strict=True):
+        label = f"ResNet-{network[6:]}, published"
+        axis.annotate(
+            label, (x, y), (0, -13), textcoords="offset points", ha="center", color="grey"
+        )
+    for name, (label, offset) in PLOTTED.items():
+        if scores := [run["top1"] for run in recorded() if run["variant"] == name]:
+            x, y = cost(*VARIANTS[name][:2]), statistics.fmean(scores)
+            colour = "C3" if name == "mscam_wide" else "C0"
+            axis.plot([x] * len(scores), scores, "_", [x], [y], "o", color=colour)
+            axis.annotate(label, (x, y), offset, textcoords="offset points", color=colour)
+    axis.set(xscale="log", xlim=(28, 350), ylim=(66.8, 73.8), ylabel="CIFAR-100 top-1, %")
+    axis.set_xlabel("Multiply-adds, millions. Ours take 32 epochs, and the published runs 160")
+    axis.set_xticks([40, 60, 100, 150, 250], ["40", "60", "100", "150", "250"])
+    axis.minorticks_off()
+    figure.savefig(file, dpi=100)
+
+
 def shipped(dataset: data.Dataset) -> None:
     heading("The CIFAR-100 weights in the package", "network", "context", "top-1 %", "top-5 %")
     for network, build in applications.CLASSIFIERS.items():
@@ -173,6 +209,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     commands = parser.add_subparsers(dest="command", required=True)
     commands.add_parser("table")
+    commands.add_parser("plot").add_argument("file")
     commands.add_parser("shipped").add_argument("data")
     add = commands.add_parser("train").add_argument
     add("data")
@@ -183,6 +220,8 @@ def main() -> None:
     options = parser.parse_args()
     if options.command == "table":
         table()
+    elif options.command == "plot":
+        plot(options.file)
     elif options.command == "shipped":
         shipped(load(options.data))
     else:

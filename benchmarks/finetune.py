@@ -1,6 +1,6 @@
 """Do inserted blocks train under `"finetune"`? ImageNet ResNet-18 on a folder of photos.
 
-python -m benchmarks.finetune FOLDER [--images N] [--image-size N] [--seeds N]
+python -m benchmarks.finetune FOLDER [--images N] [--image-size N] [--seeds N] [--frozen]
 """
 
 import argparse
@@ -19,12 +19,16 @@ def main() -> None:
     parser.add_argument("folder")
     parser.add_argument("--images", type=int, default=1000, help="how many to train on")
     parser.add_argument("--image-size", type=int, default=96)
-    parser.add_argument("--blocks", nargs="*", default=["c3", "mscam"], choices=layers.BLOCKS)
+    parser.add_argument("--blocks", nargs="*", default=["mscam_wide"], choices=layers.BLOCKS)
     parser.add_argument("--seeds", type=int, default=1)
+    parser.add_argument("--frozen", action="store_true", help="never train the body")
     options = parser.parse_args()
     dataset = data.load(options.folder, options.image_size)
     chosen = np.random.default_rng(0).permutation(len(dataset.train))[: options.images]
     dataset = dataclasses.replace(dataset, train=dataset.train.subset(chosen))
+
+    recipe = recipes.get("finetune")
+    recipe = recipes.get(recipe, head_epochs=recipe.epochs) if options.frozen else recipe
 
     columns = "block", "seed", "validation after the head phase", "validation", "test", "gates"
     heading("Top-1", *columns)
@@ -33,9 +37,9 @@ def main() -> None:
         model = applications.ResNet18(
             input_shape=dataset.image_shape, classes=len(dataset.class_names), context=context
         )
-        curve = recipes.fit(model, dataset, seed=seed, verbose=0).history["val_top1"]
+        curve = recipes.fit(model, dataset, recipe, seed=seed, verbose=0).history["val_top1"]
         head, test = (
-            curve[recipes.get("finetune").head_epochs - 1],
+            curve[recipe.head_epochs - 1],
             recipes.evaluate(model, dataset),
         )
         gates = [x.identity_gate.numpy() for x in model.layers if isinstance(x, layers.Block)]

@@ -45,7 +45,8 @@ def _jax(layer, backward):
     import jax
 
     def forward(x, *weights):
-        return layer.stateless_call(weights, [], x, training=backward)[0]
+        mode = {"training": backward} if layer._call_has_training_arg else {}
+        return layer.stateless_call(weights, [], x, **mode)[0]
 
     @jax.jit
     def step(x, upstream, weights):

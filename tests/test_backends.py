@@ -18,11 +18,15 @@ def test_suite_on(backend):
 def test_trains_without_tensorflow(tmp_path):
     script = """if True:
         import sys
-        sys.modules["tensorflow"] = sys.modules["tensorflow_datasets"] = None
+        class Absent:
+            def find_spec(name, *_):
+                if name.startswith("tensorflow"):
+                    raise ModuleNotFoundError(name)
+        sys.meta_path.insert(0, Absent)
         import keras
         before = set(sys.modules)
         from keras_ctx import recipes
-        assert not {"huggingface_hub", "safetensors", "matplotlib"} & (set(sys.modules) - before)
+        assert not {"huggingface_hub", "safetensors", "matplotlib", "tqdm"} & (set(sys.modules) - before)
         from tests.helpers import toy_arrays, toy_model
         recipe = recipes.get("fast", epochs=1)
         recipes.fit(toy_model(context="c3"), toy_arrays(), recipe, sys.argv[1])

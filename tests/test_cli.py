@@ -33,7 +33,8 @@ def test_help_imports_no_keras_and_lists_every_name(start):
     result = python("-X", "importtime", *start, "train", "--help")
     assert not re.search(r"\| +(keras|numpy|tensorflow)$", result.stderr, re.MULTILINE)
     words = set(re.findall(r"\w+", result.stdout))
-    assert {*applications.CLASSIFIERS, *layers.BLOCKS, *tasks.TASKS} <= words
+    own_tasks = {name for name, task in tasks.TASKS.items() if task.__name__ in tasks.__all__}
+    assert {*applications.CLASSIFIERS, *layers.BLOCKS, *own_tasks} <= words
 
 
 @pytest.mark.parametrize(

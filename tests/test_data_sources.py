@@ -1,5 +1,7 @@
 """Arrays, .npz files, the packaged sample, TFDS, and augmentation."""
 
+import sys
+
 import numpy as np
 import pytest
 
@@ -83,6 +85,19 @@ def test_unknown_source():
         data.load("./no/such/folder")
     with pytest.raises(FileNotFoundError, match=r"Did you mean.*'cifar100'"):
         data.load("cifra100")
+
+
+def test_tfds_names_a_missing_package_before_any_download(tmp_path, monkeypatch):
+    import tensorflow_datasets as tfds
+
+    monkeypatch.setattr(tfds.core.utils.gcs_utils, "_is_gcs_disabled", True)
+    monkeypatch.setattr(tfds.core.DatasetBuilder, "download_and_prepare", None)
+    monkeypatch.setitem(sys.modules, "scipy.io", None)
+    with pytest.raises(ImportError, match=r"'scipy.*to prepare 'svhn_cropped'"):
+        data.load("svhn_cropped", data_dir=tmp_path)
+    monkeypatch.setitem(sys.modules, "array_record", None)
+    with pytest.raises(ImportError, match="pip install array_record"):
+        data.load("cifar10", data_dir=tmp_path)
 
 
 def test_tfds_prepares_and_reads_the_official_files(tmp_path, monkeypatch):

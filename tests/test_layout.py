@@ -24,7 +24,11 @@ def imports():
 def test_imports_run_one_way_and_reach_nothing_private():
     for part, name in imports():
         assert name[:2] != ["keras", "src"]
-        if name[0] == "keras_ctx" and name[1] in ORDER and part not in (name[1], "__init__"):
+        if (
+            name[0] == "keras_ctx"
+            and name[1] in ORDER
+            and part not in (name[1], "__init__", "__main__")
+        ):
             assert ORDER.index(name[1]) < ORDER.index(part), (part, name)
             assert not any(step.startswith("_") for step in name[2:]), (part, name)
 

@@ -62,6 +62,12 @@ def test_released_weight_file_loads_with_its_widths():
     assert relative_error(predict(model, arrays["x"]), arrays["y"]) < 1e-4
 
 
+saved_by_keras_3_16 = pytest.mark.skipif(
+    keras.__version__.startswith("3.13."), reason="this Keras cannot read a later one's layers"
+)
+
+
+@saved_by_keras_3_16
 def test_format_2(tmp_path):
     arrays, model = (
         np.load(FIXTURES / "model_v2.npz"),
@@ -92,6 +98,7 @@ def test_a_network_with_no_blocks_opens_without_the_package(tmp_path):
     assert output.strip() == str([model.count_params(), small.count_params()])
 
 
+@saved_by_keras_3_16
 def test_a_detector_of_format_2_opens_and_trains_on(tmp_path):
     arrays, model = (
         np.load(FIXTURES / "detector_v2.npz"),

@@ -14,12 +14,15 @@ _LARGEST_NATIVE_RATE = 4  # oneDNN's gradient is slow above it
 def convolve(x: Tensor, kernel: Tensor, rate: int, training: bool) -> Tensor:
     """Convolve (batch, H, W, C) with a (3, 3, C, filters) kernel, dilated by `rate`."""
     is_plain = _backend.on_accelerator() or _backend.CONVERTING.get()
-    if not is_plain and all(map(is_static, x.shape[1:3])):
+    is_sized = all(map(is_static, x.shape[1:3]))  # ONNX Runtime cannot pad a dilated one otherwise
+    if is_sized and not is_plain:
         if rate > 1 and 8 * kernel.shape[3] <= kernel.shape[2]:
             return _by_taps(x, kernel, rate)
         if tile := winograd.choose_tile(x, kernel.shape[3], rate, training):
             return winograd.convolve(x, kernel, rate, tile)
-    may_be_native = rate > 1 and (is_plain or not training or rate <= _LARGEST_NATIVE_RATE)
+    may_be_native = (
+        is_sized and rate > 1 and (is_plain or not training or rate <= _LARGEST_NATIVE_RATE)
+    )
     if may_be_native and (y := _backend.native_dilated_convolution(x, kernel, rate)) is not None:
         return y
     return ops.conv(x, kernel, 1, "same", "channels_last", dilation_rate=rate)

@@ -47,7 +47,11 @@ def gather(
         arrays = [x[_sample(len(arrays[0]), arrays[0].shape[1:-1])] for x in arrays]
     elif runner and runner.size:
         size = runner.size
-        arrays = [runner.read(images, task, lambda count: _sample(count, size))]
+        arrays = [
+            runner.read(
+                images, task or tasks.Classification([]), lambda count: _sample(count, size)
+            )
+        ]
     else:
         _checks.reject("images", "arrays, as the model does not take images of one size", images)
     return [array.astype(x.dtype) for array, x in zip(arrays, specs, strict=True)]

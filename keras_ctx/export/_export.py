@@ -63,7 +63,7 @@ def export(
     by_suffix = {target.suffix: name for name, target in TARGETS.items()}
     format = "saved_model" if format == "tf_saved_model" else format or by_suffix.get(path.suffix)
     target = TARGETS[_checks.choice("format", format, TARGETS)]
-    _checks.choice("quantize", quantize, (None, "int8") if target.quantize else (None,))
+    _checks.choice("quantize", quantize, (None,) if format == "saved_model" else (None, "int8"))
     _checks.number("tolerance", tolerance, "[0, inf)")
     if quantize and images is None:
         _checks.reject("images", "some of your own, to calibrate int8 on (--data)", images)
@@ -96,11 +96,8 @@ def export(
         draft = Path(scratch, f"model{target.suffix}")
         dtype = None if format == "saved_model" else quantize or "float32"
         convert = functools.partial(_convert, model, signature, dtype)
-        if quantize and target.quantize:
-            samples = _examples.batches(calibration, batch_size)
-            target.quantize(convert, draft, [dict(zip(names, x, strict=True)) for x in samples])
-        else:
-            convert(draft, target.keras_format)
+        samples = _examples.batches(calibration, batch_size) if quantize else []
+        target.write(convert, draft, [dict(zip(names, x, strict=True)) for x in samples])
         pack = functools.partial(keras.tree.pack_sequence_as, signature)
         with _backend.true_float32():
             run = target.load(draft, names)

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from keras_ctx.export._quantizers import Convert, Samples, quantize_litert, quantize_onnx
+from keras_ctx.export._writers import Convert, Samples, write_litert, write_onnx, write_saved_model
 
 Runner = Callable[[list[np.ndarray]], list[np.ndarray]]
 
@@ -45,11 +45,13 @@ class Target(NamedTuple):
     suffix: str
     modules: tuple[str, ...]
     load: Callable[[Path, list[str]], Runner]
-    quantize: Callable[[Convert, Path, Samples], None] | None = None
+    write: Callable[[Convert, Path, Samples], None]
 
 
 TARGETS = {
-    "onnx": Target("onnx", ".onnx", ("onnx", "onnxruntime", "tf2onnx"), _load_onnx, quantize_onnx),
-    "litert": Target("litert", ".tflite", ("ai_edge_litert",), _load_litert, quantize_litert),
-    "saved_model": Target("tf_saved_model", "", ("tensorflow",), _load_saved_model),
+    "onnx": Target("onnx", ".onnx", ("onnx", "onnxruntime", "tf2onnx"), _load_onnx, write_onnx),
+    "litert": Target("litert", ".tflite", ("ai_edge_litert",), _load_litert, write_litert),
+    "saved_model": Target(
+        "tf_saved_model", "", ("tensorflow",), _load_saved_model, write_saved_model
+    ),
 }

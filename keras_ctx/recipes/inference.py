@@ -79,13 +79,12 @@ class Runner:
         return self._run(len(split), self._split_reader(split, task), task)
 
     def read(
-        self, source: Any, task: tasks.Task | None, choose: Callable[[int], np.ndarray]
+        self, source: Any, task: tasks.Task, choose: Callable[[int], np.ndarray]
     ) -> np.ndarray:
         """Return some images as the model's inputs. `choose` picks their rows from their count.
 
         `source` is image files, a folder of them, a `data.Dataset` or a source for one.
         """
-        task = task or tasks.Classification([])
         is_path = isinstance(source, str | os.PathLike)
         is_folder = is_path and Path(source).is_dir()
         # A data set's folder may hold masks, which are no photos.

@@ -1,4 +1,4 @@
-"""int8 through each runtime's own quantiser. The file still takes and gives float32."""
+"""Writing each format. With samples it is int8, by the runtime's own quantiser."""
 
 from collections.abc import Callable
 from pathlib import Path
@@ -18,16 +18,22 @@ _ONNX_OPERATIONS = ["Conv", "ConvTranspose", "MatMul", "Gemm", "Relu", "Clip", "
 _ONNX_OPERATIONS += ["AveragePool", "GlobalAveragePool", "Concat", "Pad", "Mul"]
 
 
-def quantize_litert(convert: Convert, path: Path, samples: Samples) -> None:
+def write_saved_model(convert: Convert, path: Path, samples: Samples) -> None:
+    convert(path, "tf_saved_model")
+
+
+def write_litert(convert: Convert, path: Path, samples: Samples) -> None:
+    """Go through a SavedModel, as Keras 3.13's own LiteRT export drops the signature."""
     import tensorflow as tf
 
     saved = path.with_name("saved_model")
     convert(saved, "tf_saved_model")
-    converter = tf.lite.TFLiteConverter.from_saved_model(str(saved), ["serve"])
-    converter.optimizations = [tf.lite.Optimize.DEFAULT]
-    converter.representative_dataset = lambda: iter(samples)
+    converter = tf.lite.TFLiteConverter.from_saved_model(str(saved), ["serving_default"])
+    if samples:
+        converter.optimizations = [tf.lite.Optimize.DEFAULT]
+        converter.representative_dataset = lambda: iter(samples)
     content = converter.convert()
-    if silent := _around_silent_tensors(content):
+    if silent := samples and _around_silent_tensors(content):
         options = tf.lite.experimental.QuantizationDebugOptions(denylisted_nodes=silent)
         content = tf.lite.experimental.QuantizationDebugger(
             converter=converter, debug_dataset=lambda: iter(samples), debug_options=options
@@ -56,11 +62,16 @@ def _around_silent_tensors(content: bytes) -> list[str]:
     ]
 
 
-def quantize_onnx(convert: Convert, path: Path, samples: Samples) -> None:
+def write_onnx(convert: Convert, path: Path, samples: Samples) -> None:
+    convert(path, "onnx")
+    if samples:
+        _quantize_onnx(path, samples)
+
+
+def _quantize_onnx(path: Path, samples: Samples) -> None:
     import onnx
     from onnxruntime import quantization
 
-    convert(path, "onnx")
     quantization.quant_pre_process(path, path, skip_symbolic_shape=True)  # folds batch norm
     model = onnx.load(path)
     names = [entry.name for entry in model.graph.input]
