@@ -26,7 +26,8 @@ def test_trains_without_tensorflow(tmp_path):
         import keras
         before = set(sys.modules)
         from keras_ctx import recipes
-        assert not {"huggingface_hub", "safetensors", "matplotlib", "tqdm"} & (set(sys.modules) - before)
+        heavy = {"huggingface_hub", "safetensors", "matplotlib", "tqdm"}
+        assert not heavy & (set(sys.modules) - before)
         from tests.helpers import toy_arrays, toy_model
         recipe = recipes.get("fast", epochs=1)
         recipes.fit(toy_model(context="c3"), toy_arrays(), recipe, sys.argv[1])
