@@ -25,10 +25,12 @@ def main() -> None:
     add("--options", nargs="+", type=json.loads, default=[{}], help="the block's, as JSON")
     add("--changes", type=json.loads, default={}, help='to the "fast" recipe, as JSON')
     add("--epochs", type=int, default=5)
+    add("--images", type=int, default=40_000, help="to train on. Fewer show overfitting sooner")
     options = parser.parse_args()
     dataset = data.load(options.data)
     order = np.random.default_rng(0).permutation(len(dataset.train))
     train, held_out = map(dataset.train.subset, np.split(order, [len(order) * 4 // 5]))
+    train = train.subset(np.arange(options.images))
     dataset = dataclasses.replace(dataset, train=train, validation=held_out.subset(np.arange(128)))
     recipe = recipes.get("fast", epochs=options.epochs, **options.changes)
 

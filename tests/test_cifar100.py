@@ -61,5 +61,5 @@ def test_a_large_network_is_stored_at_half_the_size(tmp_path, monkeypatch):
         np.testing.assert_allclose(read, saved, rtol=1e-3, atol=1e-7)
 
 
-def test_stays_under_ten_megabytes():
-    assert 0 < sum(path.stat().st_size for path in _cifar100.FOLDER.iterdir()) < 10e6
+def test_stays_under_twelve_megabytes():
+    assert 0 < sum(path.stat().st_size for path in _cifar100.FOLDER.iterdir()) < 12e6

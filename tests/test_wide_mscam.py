@@ -2,7 +2,8 @@ import keras
 import numpy as np
 import pytest
 
-from keras_ctx import analysis, applications, find_sites, insert_blocks, layers
+from keras_ctx import analysis, applications, find_sites, insert_blocks, layers, recipes
+from keras_ctx.recipes._phases import phases
 from tests.helpers import blocks_of, images, open_gates, predict
 
 
@@ -50,3 +51,17 @@ def test_a_weight_file_gives_the_narrowed_blocks(tmp_path):
     model.save_weights(tmp_path / "m.weights.h5")
     again = applications.SqueezeNet(weights=tmp_path / "m.weights.h5", **options)
     np.testing.assert_array_equal(predict(again, x), predict(model, x))
+
+
+@pytest.mark.parametrize(("context", "share"), [("mscam", 1), ("mscam_wide", 1 / 4)])
+def test_fine_tuning_slows_blocks_that_would_compound(context, share):
+    model = applications.ResNet18(
+        weights=None, input_shape=(224, 224, 3), classes=2, context=context
+    )
+    optimizer = phases(recipes.get("finetune"))[0].optimizer(10, model)
+    kernel = blocks_of(model)[0].weights[0]
+    before, index = kernel.numpy(), [v is kernel for v in model.trainable_variables].index(True)
+    optimizer.build(model.trainable_variables)
+    optimizer.update_step(keras.ops.ones(kernel.shape), model.trainable_variables[index], 1e-3)
+    step = np.abs(kernel.numpy() - before).mean() / np.sqrt(np.mean(before**2))
+    assert step == pytest.approx(0.03 * share, rel=1e-3)

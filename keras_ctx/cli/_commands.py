@@ -19,7 +19,7 @@ _MOST_PRINTED = 10
 
 def train(options: argparse.Namespace) -> None:
     chosen = plan(options)
-    dataset, context = chosen.dataset, options.context or chosen.context or "none"
+    dataset, context = chosen.dataset, options.context or chosen.context
     print(f"Block: {context}", flush=True)
     keras.utils.set_random_seed(options.seed)
     height, width, channels = dataset.image_shape

@@ -31,7 +31,7 @@ class Plan:
     network: Callable[..., keras.Model]
     weights: str | None
     recipe: recipes.Recipe
-    context: str | None
+    context: str
     """The block that suits it."""
 
 
@@ -83,4 +83,4 @@ def plan(options: argparse.Namespace) -> Plan:
     print(f"Data: {task.name}, {len(dataset.class_names):,} classes, {counts}")
     print(f"Model: {model} at {height}x{width}, from {weights or 'random'} weights")
     print(f"Recipe: {name}, {recipe.epochs} epochs at batch {recipe.batch_size}", flush=True)
-    return Plan(dataset, network, weights, recipe, "c3" if dense else "mscam_wide")
+    return Plan(dataset, network, weights, recipe, "c3" if dense or weights else "mscam_wide")

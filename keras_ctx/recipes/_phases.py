@@ -6,11 +6,14 @@ from collections.abc import Iterable, Iterator
 
 import keras
 
-from keras_ctx.layers import Block
+from keras_ctx.layers import MSCAM, MSSAM, Block, ContextAwareResidual
 from keras_ctx.recipes._optimizers import SGD, Muon, Schedule
 from keras_ctx.recipes._recipe import Recipe
 from keras_ctx.recipes._relative_adam import RelativeAdam
 from keras_ctx.surgery import graph
+
+_FULL_RATE_DEPTH = 4
+_NARROWABLE = (MSCAM, MSSAM, ContextAwareResidual)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -44,6 +47,11 @@ class Phase:
         keeps_head_rate = recipe.head_throughout and not self.head_only and graph.has_graph(model)
         head = _head(model) if keeps_head_rate else set()
 
+        # Changes to maps in series compound. A narrowed block has three such maps.
+        depth = sum(
+            3 if isinstance(block, _NARROWABLE) and block.width < 1 else 1 for block in blocks
+        )
+
         def places(variables: Iterable[keras.Variable]) -> list[int]:
             wanted = set(map(id, variables))
             return [i for i, v in enumerate(model.trainable_variables) if id(v) in wanted]
@@ -57,6 +65,7 @@ class Phase:
             gates=places(b.identity_gate for b in blocks if b.identity_start and opens_gates),
             head=places(v for x in graph.all_layers(model) if id(x) in head for v in x.weights),
             head_ratio=recipe.head_learning_rate / recipe.learning_rate,
+            block_share=_FULL_RATE_DEPTH / max(depth, _FULL_RATE_DEPTH),
         )
 
     @contextlib.contextmanager

@@ -28,6 +28,7 @@ class RelativeAdam(keras.optimizers.Adam):
         in_blocks: The places of the blocks' variables among those that are trained.
         gates: Those of the gates to open.
         head: Those of variables whose rate is absolute, at `head_ratio` times the rate.
+        block_share: A factor on the blocks' higher rates.
     """
 
     def __init__(
@@ -38,9 +39,11 @@ class RelativeAdam(keras.optimizers.Adam):
         gates: Sequence[int] = (),
         head: Sequence[int] = (),
         head_ratio: float = 1.0,
+        block_share: float = 1.0,
         **kwargs: Any,
     ) -> None:
         super().__init__(*args, **kwargs)
+        self.block_share = block_share
         self.head, self.head_ratio = frozenset(head), head_ratio
         self.head_only, self.in_blocks, self.gates = (
             head_only,
@@ -58,9 +61,9 @@ class RelativeAdam(keras.optimizers.Adam):
         elif index in self.head:
             rate = rate * self.head_ratio
         elif not self.head_only:
-            rate = rate * _size(variable) * (_BLOCK_BOOST if is_in_block else 1)
+            rate = rate * _size(variable) * (_BLOCK_BOOST * self.block_share if is_in_block else 1)
         elif is_in_block and len(variable.shape) > 1:
-            rate = rate * _size(variable) * _NEW_KERNEL_BOOST
+            rate = rate * _size(variable) * _NEW_KERNEL_BOOST * self.block_share
         state = [variable, *_keras_private.adam_moments(self, index)]
         step, constants = (
             ops.cast(self.iterations + 1, variable.dtype),
@@ -76,6 +79,7 @@ class RelativeAdam(keras.optimizers.Adam):
             "gates": sorted(self.gates),
             "head": sorted(self.head),
             "head_ratio": self.head_ratio,
+            "block_share": self.block_share,
         }
 
 
