@@ -128,7 +128,7 @@ def test_mscam_forms_no_concatenation_of_levels():
 )
 def test_the_forms_that_a_gpu_takes(monkeypatch, key, shape, policy, limit):
     monkeypatch.setattr(_backend, "on_accelerator", lambda: True)
-    monkeypatch.setattr(_backend, "native_dilated_convolution", lambda *_: None)
+    monkeypatch.setattr("keras_ctx._ops.native.dilated_convolution", lambda *_: None)
     block, x = layers.BLOCKS[key](dtype=policy), normal(2, *shape)
     block.build(x.shape)
     measured = errors(randomize(block), x, MODES[-1])

@@ -9,7 +9,7 @@ from typing import Any
 import keras
 from keras import ops
 
-from keras_ctx import _backend
+from keras_ctx._ops import native
 from keras_ctx._ops.tensors import Tensor
 
 _SMALLEST_EPSILON = 1e-5  # cuDNN's
@@ -24,7 +24,7 @@ class BatchNormalization(keras.layers.BatchNormalization):
 
 def normalize(layer: Any, inputs: Tensor, training: bool | None = None, mask: Any = None) -> Tensor:
     """Do what the `call` of a batch norm layer does."""
-    kernel = _backend.fused_batch_norm
+    kernel = native.fused_batch_norm
     if kernel is None or mask is not None or not _is_usual(layer, inputs):
         return keras.layers.BatchNormalization.call(layer, inputs, training=training, mask=mask)
     learns = bool(training and layer.trainable)

@@ -5,7 +5,7 @@ import itertools
 from keras import ops
 
 from keras_ctx import _backend
-from keras_ctx._ops import winograd
+from keras_ctx._ops import native, winograd
 from keras_ctx._ops.tensors import Tensor, dense, is_static
 
 _LARGEST_NATIVE_RATE = 4  # oneDNN's gradient is slow above it
@@ -23,7 +23,7 @@ def convolve(x: Tensor, kernel: Tensor, rate: int, training: bool) -> Tensor:
     may_be_native = (
         is_sized and rate > 1 and (is_plain or not training or rate <= _LARGEST_NATIVE_RATE)
     )
-    if may_be_native and (y := _backend.native_dilated_convolution(x, kernel, rate)) is not None:
+    if may_be_native and (y := native.dilated_convolution(x, kernel, rate)) is not None:
         return y
     return ops.conv(x, kernel, 1, "same", "channels_last", dilation_rate=rate)
 

@@ -6,7 +6,8 @@ from typing import Any
 import keras
 from keras import ops
 
-from keras_ctx import _backend, _keras_private
+from keras_ctx import _keras_private
+from keras_ctx._ops import native
 from keras_ctx._ops.tensors import Tensor
 
 _BLOCK_BOOST, _NEW_KERNEL_BOOST = 4, 30  # with the body, and with the head alone
@@ -69,7 +70,7 @@ class RelativeAdam(keras.optimizers.Adam):
             ops.cast(self.iterations + 1, variable.dtype),
             (self.beta_1, self.beta_2, self.epsilon),
         )
-        if self.amsgrad or not _backend.fused_adam(state, gradient, step, rate, *constants):
+        if self.amsgrad or not native.fused_adam(state, gradient, step, rate, *constants):
             super().update_step(gradient, variable, rate)
 
     def get_config(self) -> dict[str, Any]:

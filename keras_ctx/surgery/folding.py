@@ -10,8 +10,8 @@ import keras
 import numpy as np
 from keras import layers, ops
 
-from keras_ctx import _backend
 from keras_ctx._fast_layers.convolution import is_usual
+from keras_ctx._ops import native
 from keras_ctx._ops.convolution import convolve
 from keras_ctx._ops.tensors import Tensor
 from keras_ctx.surgery import graph
@@ -81,10 +81,10 @@ def _convolve(layer: Any, kernel: Tensor, bias: Tensor, inputs: Tensor, **_: Any
     x = ops.cast(inputs, kernel.dtype)
     options = layer.strides, layer.padding, layer.data_format, layer.dilation_rate
     if isinstance(layer, layers.DepthwiseConv2D):
-        return _backend.add_bias(ops.depthwise_conv(x, kernel, *options), bias)
+        return native.add_bias(ops.depthwise_conv(x, kernel, *options), bias)
     if is_usual(layer):
-        return _backend.add_bias(convolve(x, kernel, layer.dilation_rate[0], training=False), bias)
-    return _backend.add_bias(ops.conv(x, kernel, *options), bias)
+        return native.add_bias(convolve(x, kernel, layer.dilation_rate[0], training=False), bias)
+    return native.add_bias(ops.conv(x, kernel, *options), bias)
 
 
 def _keeps_type(layer: keras.Layer) -> bool:
