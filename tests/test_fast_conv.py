@@ -2,7 +2,7 @@ import keras
 import pytest
 
 from keras_ctx import _backend
-from keras_ctx._fast_layers import Conv2D, Resizing
+from keras_ctx._fast_layers import Conv2D, Resizing, VarianceScaling
 from keras_ctx._ops import winograd
 from keras_ctx.recipes._forward import fast_layers
 from tests.gradients import MODES, compile_step
@@ -77,3 +77,13 @@ def test_resizing_on_a_gpu_gives_the_stock_layers_numbers(monkeypatch, size):
     x = normal(2, 5, 7, 3)
     ours, stock = (as_float64(kind(*size)(x)) for kind in (Resizing, keras.layers.Resizing))
     assert relative_error(ours, stock) < 1e-5
+
+
+@pytest.mark.every_backend
+def test_first_weights_are_spread_as_keras_spreads_them():
+    ours, again, stock = (
+        as_float64(kind(2.0, "fan_out", "untruncated_normal", seed=1)((3, 3, 32, 128)))
+        for kind in (VarianceScaling, VarianceScaling, keras.initializers.VarianceScaling)
+    )
+    assert (ours == again).all()
+    assert [ours.std(), abs(ours).mean()] == pytest.approx([stock.std(), abs(stock).mean()], 0.02)

@@ -10,6 +10,7 @@ from typing import Any
 import keras
 
 from keras_ctx._fast_layers.convolution import Conv2D, convolve
+from keras_ctx._fast_layers.initializer import VarianceScaling
 from keras_ctx._fast_layers.norm import BatchNormalization, normalize
 from keras_ctx._fast_layers.resizing import Resizing
 
@@ -28,5 +29,6 @@ for _subclass in SUBCLASSES.values():
     _subclass.__module__ = "keras.layers"  # which is what Keras writes in a file
     # Files of format 1 name the subclasses.
     keras.saving.get_custom_objects()[f"keras_ctx>{_subclass.__name__}"] = _subclass
+VarianceScaling.__module__ = "keras.initializers"
 
-__all__ = ["CALLS", "SUBCLASSES", "BatchNormalization", "Conv2D", "Resizing"]
+__all__ = ["CALLS", "SUBCLASSES", "BatchNormalization", "Conv2D", "Resizing", "VarianceScaling"]

@@ -5,7 +5,7 @@ from typing import Any
 import keras
 from keras import layers
 
-from keras_ctx._fast_layers import BatchNormalization, Conv2D
+from keras_ctx._fast_layers import BatchNormalization, Conv2D, VarianceScaling
 from keras_ctx._ops.tensors import Tensor
 
 HEAD = "predictions"
@@ -31,7 +31,7 @@ def he_conv(
     if stride > 1 and size > 1:  # "same" would pad one side only
         x = layers.ZeroPadding2D(size // 2, name=f"{name}_pad")(x)
         options = {}
-    initializer = keras.initializers.VarianceScaling(2.0, "fan_out", "untruncated_normal")
+    initializer = VarianceScaling(2.0, "fan_out", "untruncated_normal")
     return Conv2D(
         filters, size, stride, use_bias=False, kernel_initializer=initializer, name=name, **options
     )(x)
