@@ -83,6 +83,13 @@ def test_format_2(tmp_path):
     assert history["loss"] == pytest.approx(arrays["loss"], rel=1e-3)
 
 
+@saved_by_keras_3_16
+def test_the_recommended_block_opens():
+    arrays = np.load(FIXTURES / "mscam_wide_v2.npz")
+    model = keras.saving.load_model(FIXTURES / "mscam_wide_v2.keras")
+    assert relative_error(predict(model, arrays["x"]), arrays["y"]) < 1e-4
+
+
 def test_a_network_with_no_blocks_opens_without_the_package(tmp_path):
     model = applications.ResNet20(weights="cifar100")
     model.save(tmp_path / "shipped.keras")
