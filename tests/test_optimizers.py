@@ -65,6 +65,15 @@ def test_muon_picks_its_kernels(kernels, expected):
     assert same_norm == expected
 
 
+@pytest.mark.parametrize(
+    ("shape", "keeps_norm"), [((16, 16), True), ((32, 16), False), ((8, 8), False)]
+)
+def test_muon_takes_an_excitation_only_if_it_is_wide(shape, keeps_norm):
+    kernel = keras.Variable(np.eye(*shape, dtype="float32"), name="level0_squeeze_kernel")
+    recipes.Muon(1.0, kernels="all").apply([keras.ops.ones(shape)], [kernel])
+    assert np.isclose(np.sum(kernel.numpy() ** 2), shape[1]) == keeps_norm
+
+
 def test_muon_slows_a_wide_head():
     heads = [keras.Variable(np.zeros((n, 100), "float32"), name="kernel") for n in (16, 64, 256)]
     recipes.Muon(1.0, kernels="all").apply([keras.ops.ones(h.shape) for h in heads], heads)

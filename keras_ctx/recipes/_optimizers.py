@@ -12,7 +12,7 @@ from keras_ctx._ops.tensors import Tensor
 
 MUON_KERNELS = ("3x3", "all")
 _FULL_RATE_RATIO = 64 / 100  # that of ResNet-20's head on CIFAR-100
-_EXCITATION_KERNELS = ("squeeze_kernel", "excite_kernel")
+_EXCITATION_KERNELS, _WIDE = ("squeeze_kernel", "excite_kernel"), 16
 _BOTTLENECK_BIASES, _REVIVAL = ("squeeze_bias", "coder_in_bias"), 0.02
 _LEAST_NORM = 0.1  # of a column. A smaller kernel, such as one of zeros, is free to grow
 _NEWTON_SCHULZ = (3.4445, -4.7750, 2.0315)  # Jordan et al., 2024
@@ -96,9 +96,10 @@ class Muon(SGD):
     Each such kernel keeps its norm, which stands in for weight decay, and its step is in proportion
     to that norm. Depthwise kernels and `Dense` layers always take SGD.
 
-    Such steps do not shrink with the gradient, so they would drive an excitation's sigmoid into
-    saturation. Its kernels take SGD too, with no decay. And no gradient brings back a unit of a
-    bottleneck whose ReLU is off for every image, so its bias rises while that lasts.
+    Such steps do not shrink with the gradient, so they would drive a narrow excitation's sigmoid
+    into saturation. Its kernels take SGD too, with no decay, unless it has no bottleneck and
+    16 channels or more. And no gradient brings back a hidden unit whose ReLU is off for every
+    image, so its bias rises while that lasts.
 
     Args:
         kernel_rate: The rate of those kernels, as a multiple of `learning_rate`.
@@ -125,7 +126,7 @@ class Muon(SGD):
             super().build(variables)
             # Chosen here, because a distribution strategy hands `update_step` unnamed replicas.
             self._sgd_rates = tuple(map(self._sgd_rate, variables))
-            self._excites = tuple(v.name.endswith(_EXCITATION_KERNELS) for v in variables)
+            self._excites = tuple(map(_is_narrow_excitation, variables))
             self._revives = tuple(v.name.endswith(_BOTTLENECK_BIASES) for v in variables)
 
     def update_step(self, gradient: Tensor, variable: Any, learning_rate: Tensor) -> None:
@@ -175,6 +176,13 @@ class LossScale(keras.optimizers.LossScaleOptimizer):
     def check_finite(self, grads: Sequence[Tensor]) -> Tensor:
         overflows = ops.cast(ops.logical_not(super().check_finite(grads)), "float32")
         return ops.equal(_backend.sum_over_replicas(overflows), 0)
+
+
+def _is_narrow_excitation(variable: keras.Variable) -> bool:
+    if not variable.name.endswith(_EXCITATION_KERNELS):
+        return False
+    inputs, outputs = variable.shape[-2:]
+    return bool(inputs != outputs or outputs < _WIDE)
 
 
 def _norm(x: Tensor) -> Tensor:
