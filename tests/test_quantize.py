@@ -55,9 +55,20 @@ def test_every_block_open_shut_and_dead(tmp_path, format):
 
 
 @both_runtimes
+def test_c3_with_a_channel_unlike_the_others(tmp_path, format):
+    model = keras.Sequential([keras.Input((4, 4, 600), name="x"), layers.C3(identity_start=False)])
+    x = normal(16, 4, 4, 600) / 10 + 1
+    x[..., 0] = 10
+    *encoder, kernel, bias = model.get_weights()
+    model.set_weights([*(abs(w) for w in encoder), 10 * kernel, bias])
+    path = export.export(model, tmp_path / PATHS[format], images=x, quantize="int8")
+    assert relative_error(runner(format, path)(x) - x, predict(model, x) - x) < 0.2
+
+
+@both_runtimes
 def test_a_shipped_network_is_a_third_of_the_size(tmp_path, format):
     model, dataset = (
-        applications.ResNet20(weights="cifar100", context="mscam"),
+        applications.ResNet20(weights="cifar100", context="mscam_wide"),
         data.load("sample_boxes"),
     )
     files = [dataset.train.file(i) for i in range(len(dataset.train))] + [
