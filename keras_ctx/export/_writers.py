@@ -1,6 +1,6 @@
 """Writing each format. With samples it is int8, by the runtime's own quantiser."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +12,6 @@ Convert = Callable[[Path, str], None]
 Samples = list[dict[str, np.ndarray]]
 """Batches to calibrate on, each by the names of the model's inputs."""
 
-_LEAST_SCALE = 1e-6
 # The rest stays in float32. That includes the attention, which 8 bits would coarsen.
 _ONNX_OPERATIONS = ["Conv", "ConvTranspose", "MatMul", "Gemm", "Relu", "Clip", "Add", "MaxPool"]
 _ONNX_OPERATIONS += ["AveragePool", "GlobalAveragePool", "Concat", "Pad", "Mul"]
@@ -26,6 +25,8 @@ def write_litert(convert: Convert, path: Path, samples: Samples) -> None:
     """Go through a SavedModel, as Keras 3.13's own LiteRT export drops the signature."""
     import tensorflow as tf
 
+    from keras_ctx.export import _litert_graph
+
     saved = path.with_name("saved_model")
     convert(saved, "tf_saved_model")
     converter = tf.lite.TFLiteConverter.from_saved_model(str(saved), ["serving_default"])
@@ -33,65 +34,12 @@ def write_litert(convert: Convert, path: Path, samples: Samples) -> None:
         converter.optimizations = [tf.lite.Optimize.DEFAULT]
         converter.representative_dataset = lambda: iter(samples)
     content = converter.convert()
-    if unsafe := samples and _unsafe_in_int8(content):
+    if unsafe := samples and _litert_graph.unsafe_in_int8(content):
         options = tf.lite.experimental.QuantizationDebugOptions(denylisted_nodes=unsafe)
         content = tf.lite.experimental.QuantizationDebugger(
             converter=converter, debug_dataset=lambda: iter(samples), debug_options=options
         ).get_nondebug_quantized_model()
-    path.write_bytes(_without_inner_names(content) if samples else content)
-
-
-def _without_inner_names(content: bytes) -> bytes:
-    """Names are a large part of a small int8 file, which refers to tensors by index."""
-    import flatbuffers
-    from ai_edge_litert import schema_py_generated as schema
-
-    model, builder = schema.ModelT.InitFromPackedBuf(content), flatbuffers.Builder()
-    for graph in model.subgraphs:
-        for index in set(range(len(graph.tensors))) - {*graph.inputs, *graph.outputs}:
-            graph.tensors[index].name = None
-    builder.Finish(model.Pack(builder), b"TFL3")
-    return bytes(builder.Output())
-
-
-def _unsafe_in_int8(content: bytes) -> list[str]:
-    """Name the operations that must stay in float32."""
-    from ai_edge_litert import schema_py_generated as schema
-
-    model = schema.ModelT.InitFromPackedBuf(content)
-    graph, kinds = model.subgraphs[0], [code.builtinCode for code in model.operatorCodes]
-    unsafe = (*_around_silent_tensors(graph), *_divisions(graph, kinds, schema.BuiltinOperator))
-    return [graph.tensors[operation.outputs[0]].name.decode() for operation in unsafe]
-
-
-def _divisions(graph: Any, kinds: list[int], known: Any) -> Iterator[Any]:
-    """Yield each division, and the operations back to the one that computes its divisor.
-
-    In int8 a small divisor, such as C3's for a channel unlike the others, would round to zero.
-    """
-    makers = {index: operation for operation in graph.operators for index in operation.outputs}
-    moves = known.STRIDED_SLICE, known.SLICE, known.RESHAPE
-    for operation in graph.operators:
-        if kinds[operation.opcodeIndex] == known.DIV:
-            yield operation
-            maker = makers.get(operation.inputs[1])
-            while maker:
-                yield maker
-                maker = makers.get(maker.inputs[0]) if kinds[maker.opcodeIndex] in moves else None
-
-
-def _around_silent_tensors(graph: Any) -> list[Any]:
-    """Return the operations that give or take a tensor that was always zero, as after a dead ReLU.
-
-    XNNPACK refuses such a tensor's scale.
-    """
-    scales = {
-        index: getattr(graph.tensors[index].quantization, "scale", None)
-        for operation in graph.operators
-        for index in operation.outputs
-    }
-    silent = {i for i, scale in scales.items() if scale is not None and scale[0] < _LEAST_SCALE}
-    return [x for x in graph.operators if silent.intersection((*x.inputs, *x.outputs))]
+    path.write_bytes(_litert_graph.without_inner_names(content) if samples else content)
 
 
 def write_onnx(convert: Convert, path: Path, samples: Samples) -> None:
