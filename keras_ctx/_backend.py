@@ -114,6 +114,15 @@ def tensorflow_gpus() -> list[str]:
     return [device.name for device in tf.config.list_logical_devices("GPU")]
 
 
+def in_strategy() -> bool:
+    """Whether a TensorFlow distribution strategy is in force."""
+    if keras.backend.backend() != "tensorflow":
+        return False
+    import tensorflow as tf
+
+    return bool(tf.distribute.has_strategy())
+
+
 def sum_over_replicas(value: Any) -> Any:
     """Sum over a TensorFlow strategy's replicas. Elsewhere a value already covers every device."""
     if keras.backend.backend() != "tensorflow":

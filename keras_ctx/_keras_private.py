@@ -1,9 +1,11 @@
 """Every use of Keras's private API. Nothing imports `keras.src`."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Hashable, Iterator
 from typing import Any
 
 import keras
+
+from keras_ctx import _backend
 
 TRAINING_STATE = frozenset(
     [
@@ -81,3 +83,25 @@ def mark_as_rising(metric: keras.metrics.Metric) -> None:
 
 def adam_moments(optimizer: keras.optimizers.Adam, index: int) -> tuple[Any, Any]:
     return optimizer._momentums[index], optimizer._velocities[index]
+
+
+class GroupedUpdates:
+    """Lets an optimizer update several variables in one call. `update_step` must take them too."""
+
+    def group_of(self, variable: keras.Variable) -> Hashable | None:
+        raise NotImplementedError
+
+    def update_group(self, gradients: Any, variables: Any, learning_rate: Any) -> None:
+        raise NotImplementedError
+
+    def _backend_update_step(self, grads: Any, variables: Any, learning_rate: Any) -> None:
+        groups: dict[Hashable, tuple[list[Any], list[Any]]] = {None: ([], [])}
+        for gradient, variable in zip(grads, variables, strict=True):
+            # A TensorFlow strategy sums the replicas' gradients later, and updates one by one.
+            key = None if _backend.in_strategy() else self.group_of(variable)
+            gradients, members = groups.setdefault(key, ([], []))
+            gradients.append(gradient)
+            members.append(variable)
+        super()._backend_update_step(*groups.pop(None), learning_rate)  # type: ignore[misc]
+        for group in groups.values():
+            self.update_group(*group, learning_rate)

@@ -3,7 +3,7 @@ import numpy as np
 import pytest
 import torch
 
-from keras_ctx import layers, recipes
+from keras_ctx import _backend, layers, recipes
 from keras_ctx.recipes._relative_adam import RelativeAdam
 from tests.helpers import normal
 
@@ -101,3 +101,18 @@ def test_the_learning_rate_reaches_muons_kernels():
     assert recipes.get("fast").kernel_rate == 0.025
     assert recipes.get("fast", learning_rate=0.05).kernel_rate == 0.0025
     assert recipes.get("fast", learning_rate=0.05, muon_learning_rate=0.1).kernel_rate == 0.1
+
+
+@pytest.mark.every_backend
+@pytest.mark.parametrize("on_gpu", [False, True])
+def test_muon_steps_kernels_together_as_it_does_each_alone(on_gpu, monkeypatch):
+    monkeypatch.setattr(_backend, "on_accelerator", lambda: on_gpu)
+    shapes = [(3, 3, 2, 4), (3, 3, 2, 4), (1, 1, 4, 6), (1, 1, 6, 4), (4,)]
+    starts = [normal(*shape, seed=i) * (i != 1) for i, shape in enumerate(shapes)]
+    gradients = [keras.ops.convert_to_tensor(normal(*s, seed=9) * 10 ** len(s)) for s in shapes]
+    together, alone = ([keras.Variable(x, name="kernel") for x in starts] for _ in range(2))
+    recipes.Muon(0.5, kernels="all").apply(gradients, together)
+    for gradient, kernel, other, start in zip(gradients, alone, together, starts, strict=True):
+        recipes.Muon(0.5, kernels="all").apply([gradient], [kernel])
+        np.testing.assert_allclose(other.numpy(), kernel.numpy(), atol=1e-4)
+        assert not np.allclose(other.numpy(), start, atol=1e-3)

@@ -1,14 +1,15 @@
 """The optimizers and the rate schedule that recipes use."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from typing import Any
 
 import keras
+import numpy as np
 from keras import ops
 
-from keras_ctx import _backend, _checks
-from keras_ctx._ops.tensors import Tensor
+from keras_ctx import _backend, _checks, _keras_private
+from keras_ctx._ops.tensors import Tensor, constant, swap
 
 MUON_KERNELS = ("3x3", "all")
 _FULL_RATE_RATIO = 64 / 100  # that of ResNet-20's head on CIFAR-100
@@ -90,7 +91,7 @@ class SGD(keras.optimizers.Optimizer):
 
 
 @keras.saving.register_keras_serializable(package="keras_ctx")
-class Muon(SGD):
+class Muon(_keras_private.GroupedUpdates, SGD):
     """Orthogonalised momentum on kernels, and `SGD` on everything else.
 
     Each such kernel keeps its norm, which stands in for weight decay, and its step is in proportion
@@ -130,24 +131,44 @@ class Muon(SGD):
             self._revives = tuple(v.name.endswith(_BOTTLENECK_BIASES) for v in variables)
 
     def update_step(self, gradient: Tensor, variable: Any, learning_rate: Tensor) -> None:
-        shape, index = tuple(variable.shape), self._get_variable_index(variable)
-        sgd_rate = self._sgd_rates[index]
+        index = self._get_variable_index(variable)
+        rate, sgd_rate = ops.cast(learning_rate, variable.dtype), self._sgd_rates[index]
         if self._revives[index]:
             is_off = ops.cast(ops.equal(gradient, 0), variable.dtype)
-            self.assign_add(variable, _REVIVAL * ops.cast(learning_rate, variable.dtype) * is_off)
+            self.assign_add(variable, _REVIVAL * rate * is_off)
         if self._excites[index]:
             direction = self._accelerate(gradient, variable, self.momentum, self.nesterov)
-            self.assign_sub(variable, ops.cast(learning_rate, variable.dtype) * direction)
-            return
-        if sgd_rate is not None:
-            super().update_step(gradient, variable, learning_rate * sgd_rate)
-            return
-        direction = self._accelerate(gradient, variable, self.kernel_momentum, nesterov=True)
-        direction = ops.reshape(_orthogonalize(ops.reshape(direction, (-1, shape[-1]))), shape)
-        rate = ops.cast(learning_rate, variable.dtype) * self.kernel_rate
-        norm, least = _norm(variable), _LEAST_NORM * math.sqrt(shape[-1])
-        moved = variable - (rate / math.sqrt(shape[-1])) * ops.maximum(norm, least) * direction
-        self.assign(variable, moved * ops.where(norm < least, 1.0, norm / _norm(moved)))
+            self.assign_sub(variable, rate * direction)
+        elif sgd_rate is not None:
+            super().update_step(gradient, variable, rate * sgd_rate)
+        else:
+            self.update_group([gradient], [variable], rate)
+
+    def group_of(self, variable: keras.Variable) -> Hashable | None:
+        """On a GPU, launching a product costs more than its rows do, so any number may differ."""
+        index = self._get_variable_index(variable)
+        if self._excites[index] or self._sgd_rates[index] is not None:
+            return None
+        sides = sorted((math.prod(variable.shape[:-1]), variable.shape[-1]))
+        return variable.dtype, sides[0], None if _backend.on_accelerator() else sides[1]
+
+    def update_group(
+        self, gradients: Sequence[Tensor], kernels: Sequence[Any], learning_rate: Tensor
+    ) -> None:
+        directions = _stacked(
+            [
+                self._accelerate(gradient, kernel, self.kernel_momentum, nesterov=True)
+                for gradient, kernel in zip(gradients, kernels, strict=True)
+            ]
+        )
+        before = _stacked(kernels)
+        roots = constant(np.sqrt([[[kernel.shape[-1]]] for kernel in kernels]), before)
+        rate = ops.cast(learning_rate, before.dtype) * self.kernel_rate
+        norm, least = _norms(before), _LEAST_NORM * roots
+        moved = before - rate / roots * ops.maximum(norm, least) * _orthogonalize(directions)
+        moved *= ops.where(norm < least, 1.0, norm / _norms(moved))
+        for kernel, matrix in zip(kernels, ops.unstack(moved), strict=True):
+            self.assign(kernel, _as_kernel(matrix, tuple(kernel.shape)))
 
     def get_config(self) -> dict[str, Any]:
         config = {
@@ -185,17 +206,29 @@ def _is_narrow_excitation(variable: keras.Variable) -> bool:
     return bool(inputs != outputs or outputs < _WIDE)
 
 
-def _norm(x: Tensor) -> Tensor:
-    return ops.sqrt(ops.sum(ops.square(x)) + 1e-14)
+def _stacked(kernels: Sequence[Tensor]) -> Tensor:
+    """Return kernels as upright matrices of one height. Rows of zeros stay zero in a step."""
+    matrices = [ops.reshape(kernel, (-1, kernel.shape[-1])) for kernel in kernels]
+    matrices = [ops.transpose(x) if x.shape[0] < x.shape[1] else x for x in matrices]
+    height = max(x.shape[0] for x in matrices)
+    return ops.stack([ops.pad(x, ((0, height - x.shape[0]), (0, 0))) for x in matrices])
 
 
-def _orthogonalize(matrix: Tensor) -> Tensor:
+def _as_kernel(matrix: Tensor, shape: tuple[int, ...]) -> Tensor:
+    inputs, outputs = math.prod(shape[:-1]), shape[-1]
+    matrix = matrix[: max(inputs, outputs)]
+    return ops.reshape(ops.transpose(matrix) if inputs < outputs else matrix, shape)
+
+
+def _norms(matrices: Tensor) -> Tensor:
+    return ops.sqrt(ops.sum(ops.square(matrices), axis=(1, 2), keepdims=True) + 1e-14)
+
+
+def _orthogonalize(matrices: Tensor) -> Tensor:
     """Push every singular value towards one."""
-    if matrix.shape[0] < matrix.shape[1]:
-        return ops.transpose(_orthogonalize(ops.transpose(matrix)))
     a, b, c = _NEWTON_SCHULZ
-    x = matrix / _norm(matrix)
+    x = matrices / _norms(matrices)
     for _ in range(_NEWTON_SCHULZ_STEPS):
-        gram = ops.matmul(ops.transpose(x), x)
+        gram = ops.matmul(swap(x), x)
         x = a * x + ops.matmul(x, b * gram + c * ops.matmul(gram, gram))
     return x
