@@ -64,7 +64,8 @@ def framed(
     images: Iterable[np.ndarray], size: tuple[int, int], crop: float = 1.0, task: Task = _PLAIN
 ) -> tuple[np.ndarray, list[Frame]]:
     """Return images as a model of `task` sees them outside training, and how they were cut."""
-    return _cut_all(images, size, lambda _, shape: _usual_box(shape, size, crop, task))
+    usual = functools.cache(lambda shape: _usual_box(shape, size, crop, task))
+    return _cut_all(images, size, lambda _, shape: usual(shape))
 
 
 def training_batch(
@@ -101,20 +102,34 @@ def training_batch(
         )
     shift = augmentation.shift
     corners = (draws[:, :2] * (2 * shift + 1)).astype(int)
-    if shift:
-        margins = ((0, 0), (shift, shift), (shift, shift), (0, 0))
-        reflects = augmentation.fill == "reflect"
-        padded = np.pad(images, margins, "reflect") if reflects else np.pad(images, margins)
-        for image, source, (top, left) in zip(images, padded, corners, strict=True):
-            image[:] = source[top : top + size[0], left : left + size[1]]
     flipped = np.zeros(len(images), bool)
     if augmentation.flip:
         parity = _shuffle(len(split), seed, -1)[indices] + epoch
         flipped = parity % 2 == 1 if augmentation.flip == "alternate" else draws[:, 2] < 0.5
+    if shift:
+        images = _shifted(images, corners, flipped, augmentation)
+    else:
         images[flipped] = images[flipped, :, ::-1]
     moves = zip(frames, (shift - corners).tolist(), flipped.tolist(), strict=True)
     frames = [Frame(*frame[:3], tuple(move), flip) for frame, move, flip in moves]
     return images, task.targets(split.labels[indices], frames, size)
+
+
+def _shifted(
+    images: np.ndarray, corners: np.ndarray, flipped: np.ndarray, augmentation: Augmentation
+) -> np.ndarray:
+    """Cut each padded image at its corner, and flip some. One gather does it, free of the GIL."""
+    (count, height, width, channels), shift = images.shape, augmentation.shift
+    mode: Any = "reflect" if augmentation.fill == "reflect" else "constant"
+    rows, columns = (
+        np.pad(np.arange(1, side + 1), shift, mode)[starts[:, None] + np.arange(side)] - 1
+        for side, starts in zip((height, width), corners.T, strict=True)
+    )  # -1 is outside
+    columns[flipped] = columns[flipped, ::-1]
+    lines = (np.arange(count)[:, None] * height + rows) * width
+    moved = images.reshape(-1, channels).take(lines[:, :, None] + columns[:, None], 0, mode="clip")
+    moved[rows < 0] = moved.swapaxes(1, 2)[columns < 0] = 0
+    return moved
 
 
 def _cut_all(
