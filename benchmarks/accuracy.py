@@ -24,10 +24,9 @@ import keras
 import numpy as np
 from filelock import FileLock
 
-from benchmarks.timing import heading, row
+from benchmarks.timing import heading, row, summary
 from keras_ctx import _display, _files, analysis, applications, data, layers, recipes
 from keras_ctx.applications import _cifar100
-from keras_ctx.recipes._report import interval
 
 RESULTS = Path(__file__).with_name("accuracy.json")
 CORRELATED_IMAGES = 500
@@ -159,14 +158,6 @@ def table() -> None:
         for layer in next(iter(correlations), {}):
             sides = zip(*(correlation[layer] for correlation in correlations), strict=True)
             row(name, layer, *(f"{statistics.fmean(side):.3f}" for side in sides))
-
-
-def summary(values: list[float]) -> str:
-    """Return the mean, with its 95% interval if there are several values."""
-    if not values:
-        return ""
-    mean, margin = interval(values)
-    return f"{mean:.2f}" + (f" ± {margin:.2f}" if len(values) > 1 else "")
 
 
 def plot(file: str) -> None:

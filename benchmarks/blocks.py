@@ -20,6 +20,7 @@ from benchmarks import literal
 from benchmarks.floors import floors
 from benchmarks.timing import Step, geometric_mean, heading, peak_megabytes, race, row
 from keras_ctx import layers
+from keras_ctx._backend import on_accelerator
 from tests import reference
 from tests.gradients import MODES, compile_step
 from tests.helpers import as_float64, normal, relative_error
@@ -61,7 +62,7 @@ def torch_steps(name: str, arrays: list[np.ndarray], dtype: str, backward: bool)
         return torch.autograd.grad(y, [x, *weights], x.detach()) if backward else y
 
     torch.compiler.reset()
-    functions = [forward, torch.compile(forward)] if device == "cuda" else [forward]
+    functions = [forward, torch.compile(forward, dynamic=False)] if device == "cuda" else [forward]
 
     layouts = [x, x.contiguous()]
     return [functools.partial(step, f, x.requires_grad_()) for f in functions for x in layouts]
@@ -87,7 +88,7 @@ def measure(name: str, shape: Sequence[int], options: argparse.Namespace) -> dic
         if block.compute_dtype == "float32":
             ours, theirs = (as_float64(layer(x[:1])) - x[:1] for layer in (block, baseline))
             assert relative_error(ours, theirs) < 5e-3, "the two forms disagree"  # allows for TF32
-    results = race(sides)
+    results = race(sides, budget=0.2 if on_accelerator() else 0.6)
     times = {side: seconds for side, (seconds, _) in results.items()}
     figures = {f"{side} ms": 1000 * time for side, time in times.items()}
     ours = times.pop("ours")

@@ -75,7 +75,7 @@ def mssam(x: Any) -> Any:
 
 def build(name: str, shape: Sequence[int], **options: Any) -> keras.Model:
     """Return the literal block `name` as a model for square maps of `shape` (H, W, C)."""
-    inputs = keras.Input(shape)
+    inputs = keras.Input(shape, dtype=keras.config.dtype_policy().compute_dtype)
     block: Any = {"c3": c3, "mscam": mscam, "mssam": mssam}[name]
     return keras.Model(inputs, block(inputs, **options))
 

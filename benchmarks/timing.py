@@ -2,21 +2,37 @@
 
 import contextlib
 import ctypes
+import fcntl
 import math
 import os
 import platform
 import statistics
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
 import keras
 
 from keras_ctx._backend import on_accelerator
+from keras_ctx.recipes._report import interval
 
 Step = Callable[[], Any]
 BACKEND = keras.backend.backend()
+_TURNS = os.environ.get("BENCHMARK_TURNS")
+
+
+@contextlib.contextmanager
+def alone() -> Iterator[None]:
+    """Wait for a turn on the machine, among benchmarks that `gpu.sh` lets compile side by side.
+
+    `BENCHMARK_TURNS` is the descriptor of a file on which each of them holds a shared lock.
+    """
+    if _TURNS:
+        fcntl.flock(int(_TURNS), fcntl.LOCK_EX)
+    yield
+    if _TURNS:
+        fcntl.flock(int(_TURNS), fcntl.LOCK_SH)
 
 
 def wait(result: Any) -> None:
@@ -47,21 +63,21 @@ def race(
     """Return each side's fastest candidate and its median seconds.
 
     After a warm-up call the candidates take turns, so that drift in the machine's speed falls on
-    all alike. Each runs for `budget` seconds, and `least` times. A candidate is dropped early if
-    its warm-up, less 10 seconds for compiling, took three times that of another on its side.
+    all alike. Each runs for `budget` seconds, and `least` times. On a CPU, a candidate is dropped
+    if its warm-up, less 10 seconds for compiling, took three times that of another on its side.
     """
     timings: dict[str, dict[Step, list[float]]] = {}
     for name, steps in sides.items():
         first = [seconds(step) for step in steps]
-        timings[name] = {
-            s: [] for s, t in zip(steps, first, strict=True) if t - 10 < 3 * min(first)
-        }
+        slowest = math.inf if on_accelerator() else 10 + 3 * min(first)
+        timings[name] = {s: [] for s, t in zip(steps, first, strict=True) if t < slowest}
     runs = [run for side in timings.values() for run in side.items()]
-    while runs := [
-        (step, times) for step, times in runs if len(times) < least or sum(times) < budget
-    ]:
-        for step, times in runs:
-            times.append(seconds(step))
+    with alone():
+        while runs := [
+            (step, times) for step, times in runs if len(times) < least or sum(times) < budget
+        ]:
+            for step, times in runs:
+                times.append(seconds(step))
     return {
         name: min(((statistics.median(t), step) for step, t in side.items()), key=lambda r: r[0])
         for name, side in timings.items()
@@ -112,6 +128,14 @@ def geometric_mean(ratios: Iterable[float]) -> float:
     return math.exp(statistics.fmean(map(math.log, ratios)))
 
 
+def summary(values: list[float]) -> str:
+    """Return the mean, with its 95% interval if there are several values."""
+    if not values:
+        return ""
+    mean, margin = interval(values)
+    return f"{mean:.2f}" + (f" ± {margin:.2f}" if len(values) > 1 else "")
+
+
 def heading(title: str, *columns: str) -> None:
     machine = f"{platform.machine()}, {os.cpu_count()} cores"
     print(f"\n{title} (Keras {keras.__version__} on {BACKEND}, {machine})\n")
@@ -120,5 +144,8 @@ def heading(title: str, *columns: str) -> None:
 
 
 def row(*cells: object) -> None:
-    texts = (f"{c:.{2 if c < 10 else 0}f}" if isinstance(c, float) else str(c) for c in cells)
+    texts = (
+        f"{c:.{3 if c < 0.1 else 2 if c < 10 else 0}f}" if isinstance(c, float) else str(c)
+        for c in cells
+    )
     print(f"| {' | '.join(texts)} |", flush=True)
