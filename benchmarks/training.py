@@ -4,6 +4,7 @@ python -m benchmarks.training [--steps N] [--bfloat16] [--precision float32]
 """
 
 import argparse
+import contextlib
 import functools
 import statistics
 import tempfile
@@ -17,7 +18,7 @@ import torch
 from PIL import Image
 from torch import nn
 
-from benchmarks.timing import Step, heading, row, seconds
+from benchmarks.timing import Step, alone, heading, row, seconds
 from keras_ctx import applications, layers, recipes
 from tests import reference
 from tests.helpers import images
@@ -34,8 +35,11 @@ class Clock(keras.callbacks.Callback):
         self.steps, self.peers = steps, peers
         self.batch = images(BATCH, 32, 32, 3), np.zeros(BATCH, "int32")
         self.epochs: list[list[float]] = []
+        self.turn = contextlib.ExitStack()
 
     def on_epoch_begin(self, epoch: int, logs: Any = None) -> None:
+        if epoch == 1:  # the first only compiles
+            self.turn.enter_context(alone())
         self.start = time.perf_counter()
 
     def on_train_batch_end(self, batch: int, logs: Any = None) -> None:
@@ -48,6 +52,9 @@ class Clock(keras.callbacks.Callback):
         ]
         turns = ([seconds(step) for _ in range(max(3, self.steps // 2))] for step in rivals)
         self.epochs.append([self.fed, *map(statistics.median, turns)])
+
+    def on_train_end(self, logs: Any = None) -> None:
+        self.turn.close()
 
     def images_per_second(self) -> list[float]:
         """Return the speeds of the fed steps, the constant ones, and each peer's better layout."""
