@@ -1,13 +1,14 @@
 """Nothing is lost: kills, changed settings, other people's files and divergence."""
 
 import signal
+import types
 
 import keras
 import numpy as np
 import pytest
 
 from keras_ctx import recipes
-from keras_ctx.recipes import _run
+from keras_ctx.recipes import _run, _training
 from tests import resumable
 from tests.helpers import assert_same_weights, python, toy_arrays, toy_model
 
@@ -142,6 +143,20 @@ def test_divergence_keeps_the_last_good_checkpoint(tmp_path):
     assert_same_weights([variable.numpy() for variable in model.variables], checkpoint.model)
     assert all(np.isfinite(array).all() for array in checkpoint.model)
     assert not (tmp_path / "model.keras").exists()
+
+
+@pytest.mark.every_backend
+def test_steps_that_run_ahead_of_their_losses_train_and_stop_alike(monkeypatch):
+    def history(**changes):
+        keras.utils.set_random_seed(0)
+        recipe = recipes.get("c3_cifar", epochs=2, batch_size=2, **changes)  # 19 steps each
+        return recipes.fit(toy_model(), toy_arrays(), recipe, precision="float32", verbose=0)
+
+    waiting = history(learning_rate=0.01).history
+    monkeypatch.setattr(_training, "_backend", types.SimpleNamespace(on_accelerator=lambda: True))
+    assert history(learning_rate=0.01).history == waiting
+    with pytest.raises(FloatingPointError, match="in epoch 1"):
+        history(learning_rate=1e30)
 
 
 def test_a_run_from_trained_weights_knows_its_own(tmp_path, capsys):

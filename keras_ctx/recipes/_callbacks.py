@@ -63,6 +63,7 @@ class OneRun(stock.CallbackList):
         self.epochs, self.is_last_phase, self._has_begun = epochs, False, False
         self._logs: Any = None
         super().__init__(list(callbacks))
+        self.async_safe = not callbacks
         for callback in callbacks:
             if resumes and isinstance(callback, stock.CSVLogger):
                 callback.append = True  # or it would erase the epochs before

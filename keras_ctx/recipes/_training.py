@@ -1,6 +1,7 @@
 """The calls of `model.fit`, and the callback that checkpoints them."""
 
 import math
+import threading
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
@@ -8,6 +9,7 @@ from typing import Any
 import keras
 import numpy as np
 
+from keras_ctx import _backend
 from keras_ctx.recipes import _format1, _run, _statistics
 from keras_ctx.recipes._callbacks import OneRun
 from keras_ctx.recipes._feeds import Feed
@@ -16,6 +18,8 @@ from keras_ctx.recipes._optimizers import LossScale
 from keras_ctx.recipes._phases import phases
 from keras_ctx.recipes._recipe import Recipe
 from keras_ctx.recipes._run import Checkpoint
+
+_MOST_QUEUED, _PATIENCE = 3, 10  # calls whose batches wait on the device, and seconds
 
 
 def train(
@@ -90,10 +94,17 @@ class Keeper(keras.callbacks.Callback):
         self.folder = folder
         self.checkpoint = checkpoint._replace(model=checkpoint.model or _arrays(model.variables))
         self.diverged = False
+        # Keras then reads the loss on another thread, so that no step waits for the one before.
+        self.async_safe = _backend.on_accelerator()
+        self._queue = threading.Semaphore(_MOST_QUEUED)
+
+    def on_train_batch_begin(self, batch: int, logs: Any = None) -> None:
+        self._queue.acquire(timeout=_PATIENCE)  # a step that raises never ends
 
     def on_train_batch_end(self, batch: int, logs: Any = None) -> None:
+        self._queue.release()
         if not math.isfinite(logs["loss"]):
-            self.diverged = self.model.stop_training = True
+            self.diverged = self._model.stop_training = True  # `self.model` would copy JAX's state
 
     def on_epoch_end(self, epoch: int, logs: Any = None) -> None:
         model = self.model
