@@ -30,7 +30,7 @@ from keras_ctx.applications import _cifar100
 
 RESULTS = Path(__file__).with_name("accuracy.json")
 CORRELATED_IMAGES = 500
-NETWORKS = applications.CLASSIFIERS | {"resnet44": functools.partial(applications.CifarResNet, 44)}
+NETWORKS = applications.CLASSIFIERS | {"resnet32": functools.partial(applications.CifarResNet, 32)}
 TUNED = recipes.get("fast", label_smoothing=0.25, muon_learning_rate=0.018)  # on held-out images
 
 PUBLISHED_PLAIN = {"resnet20": 67.73, "resnet56": 71.05, "resnet110": 72.01}
@@ -40,7 +40,7 @@ PLOTTED = {  # each label, and its offset in points
     "se": ("+ SE", (-32, -3)),
     "mscam": ("+ MSCAM", (7, -1)),
     "mscam_wide": ("ResNet-20 + mscam_wide", (8, -3)),
-    "resnet44_plain": ("ResNet-44", (7, 0)),
+    "resnet32_plain": ("ResNet-32", (7, 0)),
 }
 
 
@@ -56,7 +56,7 @@ class Variant(NamedTuple):
 VARIANTS = {
     "mscam_wide": Variant("resnet20", "mscam_wide", None, is_shipped=True),
     "mscam_wide_tuned": Variant("resnet20", "mscam_wide", None, TUNED),
-    "resnet44_plain": Variant("resnet44", None, None),
+    "resnet32_plain": Variant("resnet32", None, None),
     "mscam_wide_12_epochs": Variant("resnet20", "mscam_wide", None, recipes.get("fast", epochs=12)),
     "mscam_wide_14_epochs": Variant("resnet20", "mscam_wide", None, recipes.get("fast", epochs=14)),
     "c3": Variant("resnet20", "c3", 69.34, is_shipped=True),
