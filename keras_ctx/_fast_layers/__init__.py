@@ -12,11 +12,13 @@ import keras
 from keras_ctx._fast_layers.convolution import Conv2D, convolve
 from keras_ctx._fast_layers.initializer import VarianceScaling
 from keras_ctx._fast_layers.norm import BatchNormalization, normalize
+from keras_ctx._fast_layers.rescaling import Rescaling
 from keras_ctx._fast_layers.resizing import Resizing
 
 SUBCLASSES = {
     keras.layers.Conv2D: Conv2D,
     keras.layers.BatchNormalization: BatchNormalization,
+    keras.layers.Rescaling: Rescaling,
     keras.layers.Resizing: Resizing,
 }
 CALLS: dict[type, Callable[..., Any]] = {
@@ -31,4 +33,12 @@ for _subclass in SUBCLASSES.values():
     keras.saving.get_custom_objects()[f"keras_ctx>{_subclass.__name__}"] = _subclass
 VarianceScaling.__module__ = "keras.initializers"
 
-__all__ = ["CALLS", "SUBCLASSES", "BatchNormalization", "Conv2D", "Resizing", "VarianceScaling"]
+__all__ = [
+    "CALLS",
+    "SUBCLASSES",
+    "BatchNormalization",
+    "Conv2D",
+    "Rescaling",
+    "Resizing",
+    "VarianceScaling",
+]

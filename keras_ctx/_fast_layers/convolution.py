@@ -20,17 +20,28 @@ class Conv2D(keras.layers.Conv2D):
 def convolve(layer: keras.layers.Conv2D, inputs: Tensor, training: bool | None = None) -> Tensor:
     """Do what the `call` of a convolution layer does."""
     rate = layer.dilation_rate[0]
-    if not is_usual(layer) or (rate == 1 and not training):
+    if is_usual(layer) and (rate > 1 or training):
+        outputs = convolution.convolve(inputs, _kernel(layer), rate, bool(training))
+    elif training and _is_strided(layer) and convolution.suits_patches(inputs):
+        outputs = convolution.by_patches(inputs, _kernel(layer), layer.strides)
+    else:
         return keras.layers.Conv2D.call(layer, inputs)
-    kernel = ops.convert_to_tensor(layer.kernel)
-    outputs = convolution.convolve(inputs, kernel, rate, bool(training))
     return layer.activation(ops.add(outputs, layer.bias) if layer.use_bias else outputs)
 
 
 def is_usual(layer: keras.layers.Conv2D) -> bool:
-    """Whether it is a 3x3 convolution that keeps the size of a map, channels last."""
-    return bool(
-        (layer.kernel_size, layer.strides, layer.groups) == ((3, 3), (1, 1), 1)
-        and (layer.padding, layer.data_format) == ("same", "channels_last")
-        and layer.dilation_rate[0] == layer.dilation_rate[1]
-    )
+    """Whether it is a 3x3 convolution that keeps the size of a map."""
+    is_even = layer.dilation_rate[0] == layer.dilation_rate[1]
+    return _is_3x3(layer) and is_even and (layer.strides, layer.padding) == ((1, 1), "same")
+
+
+def _is_strided(layer: keras.layers.Conv2D) -> bool:
+    return _is_3x3(layer) and max(layer.strides) > 1 and layer.padding == "valid"
+
+
+def _is_3x3(layer: keras.layers.Conv2D) -> bool:
+    return (layer.kernel_size, layer.groups, layer.data_format) == ((3, 3), 1, "channels_last")
+
+
+def _kernel(layer: keras.layers.Conv2D) -> Tensor:
+    return ops.convert_to_tensor(layer.kernel)
