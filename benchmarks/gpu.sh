@@ -42,8 +42,8 @@ while [ $# -gt 0 ]; do
     [[ "$1" =~ ^(blocks|training)$ ]] || settle
     case "$1" in
     tests) # the float32 limit of 1e-4 is for true float32, so TF32 is off
-        NVIDIA_TF32_OVERRIDE=0 JAX_DEFAULT_MATMUL_PRECISION=highest log tests \
-            python -m pytest -q -n "$jobs" tests/test_fast_forms.py tests/test_block_contract.py
+        NVIDIA_TF32_OVERRIDE=0 JAX_DEFAULT_MATMUL_PRECISION=highest XLA_FLAGS="${XLA_FLAGS-}" \
+            log tests python -m pytest -q -n "$jobs" tests/test_{fast_forms,block_contract}.py
         ;;
     blocks)
         for shape in "c3 128 "{"8 64","28 128","28 512"} "mssam "{"128 16 128","64 56 64"} \

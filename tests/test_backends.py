@@ -7,11 +7,7 @@ from tests.helpers import python
 
 @pytest.mark.parametrize("backend", ["jax", "torch"])
 def test_suite_on(backend):
-    # These tests spend their time compiling, so XLA is told not to optimise.
-    flags = "--xla_backend_optimization_level=0"
-    result = python(
-        "-m", "pytest", "-q", "-m", "every_backend", KERAS_BACKEND=backend, XLA_FLAGS=flags
-    )
+    result = python("-m", "pytest", "-q", "-m", "every_backend", KERAS_BACKEND=backend)
     assert " passed" in result.stdout
 
 
