@@ -46,7 +46,7 @@ while [ $# -gt 0 ]; do
             log tests python -m pytest -q -n "$jobs" tests/test_{fast_forms,block_contract}.py
         ;;
     blocks)
-        for shape in "c3 128 "{"8 64","28 128","28 512"} "mssam "{"128 16 128","64 56 64"} \
+        for shape in "c3 "{"128 8 64","256 28 128","256 28 512"} "mssam "{"128 16 128","64 56 64"} \
             "mscam 128 "{"16 32","56 256","28 512","14 1024","7 2048"}; do
             read -r block batch side channels <<<"$shape"
             in_turn blocks python -m benchmarks.blocks "$block" --no-memory \
