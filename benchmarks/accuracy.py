@@ -58,7 +58,7 @@ VARIANTS = {
     "mscam_wide_tuned": Variant("resnet20", "mscam_wide", None, TUNED),
     "resnet32_plain": Variant("resnet32", None, None),
     "mscam_wide_12_epochs": Variant("resnet20", "mscam_wide", None, recipes.get("fast", epochs=12)),
-    "mscam_wide_14_epochs": Variant("resnet20", "mscam_wide", None, recipes.get("fast", epochs=14)),
+    "mscam_wide_16_epochs": Variant("resnet20", "mscam_wide", None, recipes.get("fast", epochs=16)),
     "c3": Variant("resnet20", "c3", 69.34, is_shipped=True),
     "plain": Variant("resnet20", None, 67.73, is_shipped=True),
     "mscam": Variant("resnet20", "mscam", None, is_shipped=True),
