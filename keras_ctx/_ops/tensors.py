@@ -1,6 +1,6 @@
 """Tensor functions that several blocks share."""
 
-from typing import Any, NamedTuple, TypeAlias, TypeGuard
+from typing import Any, NamedTuple, TypeGuard
 
 import keras
 import numpy as np
@@ -8,13 +8,13 @@ from keras import ops
 
 from keras_ctx import _backend
 
-Tensor: TypeAlias = Any
+type Tensor = Any
 """A tensor of whichever backend Keras runs on."""
 
-Size: TypeAlias = Any
+type Size = Any
 """The length of an axis: an int where it is known, and a backend scalar where it is not."""
 
-Shape: TypeAlias = tuple[Any, ...]
+type Shape = tuple[Any, ...]
 
 
 class Affine(NamedTuple):
@@ -34,7 +34,7 @@ class Affine(NamedTuple):
         return Affine(scaled(self.kernel, gain), scaled(self.bias, gain))
 
 
-Weights: TypeAlias = dict[str, Affine]
+type Weights = dict[str, Affine]
 
 
 def is_static(size: Size) -> TypeGuard[int]:

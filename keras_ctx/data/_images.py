@@ -6,7 +6,7 @@ import math
 import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from typing import IO, NamedTuple, TypeAlias
+from typing import IO, NamedTuple
 
 import numpy as np
 from PIL import Image, ImageFile
@@ -15,7 +15,7 @@ from keras_ctx import _display
 from keras_ctx.data import _depth
 from keras_ctx.tasks import Box
 
-Source: TypeAlias = str | os.PathLike[str] | IO[bytes]
+type Source = str | os.PathLike[str] | IO[bytes]
 
 DEFAULT_SIZE = 224, 224
 MAX_PIXELS = 80_000_000

@@ -4,13 +4,13 @@ import dataclasses
 import os
 import zlib
 from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple, Protocol, TypeAlias
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
 from keras_ctx.tasks import Classification, Task
 
-ClassNames: TypeAlias = Sequence[str] | Mapping[Any, str] | None
+type ClassNames = Sequence[str] | Mapping[Any, str] | None
 
 
 class Images(Protocol):

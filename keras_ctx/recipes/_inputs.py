@@ -3,7 +3,7 @@
 import dataclasses
 import os
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any
 
 import keras
 import numpy as np
@@ -12,7 +12,7 @@ from keras_ctx import _backend, _checks
 from keras_ctx.surgery import ends, graph
 from keras_ctx.surgery.card import PIXELS, Card
 
-ModelLike: TypeAlias = keras.Model | str | os.PathLike[str]
+type ModelLike = keras.Model | str | os.PathLike[str]
 
 
 @dataclasses.dataclass(frozen=True)

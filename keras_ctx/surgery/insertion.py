@@ -2,7 +2,7 @@
 
 import itertools
 from collections.abc import Callable, Iterable, Mapping
-from typing import Any, TypeAlias
+from typing import Any
 
 import keras
 
@@ -14,8 +14,8 @@ from keras_ctx.surgery.copying import copy_model, like, set_policy
 from keras_ctx.surgery.graph import Call
 from keras_ctx.surgery.paper_sites import OWN_NAME, paper_sites
 
-BlockLike: TypeAlias = str | keras.Layer
-Sites: TypeAlias = str | Iterable[str] | Mapping[str, BlockLike] | Callable[[keras.Layer], bool]
+type BlockLike = str | keras.Layer
+type Sites = str | Iterable[str] | Mapping[str, BlockLike] | Callable[[keras.Layer], bool]
 
 
 def insert_blocks(

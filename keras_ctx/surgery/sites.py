@@ -3,7 +3,7 @@
 import collections
 import math
 from collections.abc import Hashable, Iterable
-from typing import Any, TypeVar
+from typing import Any
 
 import keras
 from keras import layers
@@ -14,8 +14,6 @@ from keras_ctx.layers import Block
 from keras_ctx.surgery import graph
 from keras_ctx.surgery.graph import Call
 
-Key = TypeVar("Key", bound=Hashable)
-
 _PROBE_SIDE = 512  # stands in for an unknown height or width
 _BORDERS = (layers.ZeroPadding2D, layers.Cropping2D)
 _LINEAR = (layers.BatchNormalization, layers.Add, layers.Dropout, layers.Identity, Block)
@@ -23,7 +21,7 @@ _ACTIVATIONS = (layers.Activation, layers.ReLU, layers.LeakyReLU)
 _PREDICTING = {"linear", "softmax", "sigmoid", "log_softmax"}
 
 
-def lookup(paths: Iterable[tuple[Key, str]], name: str) -> Key:
+def lookup[Key: Hashable](paths: Iterable[tuple[Key, str]], name: str) -> Key:
     """Return the one key whose path a layer name, or a path such as "backbone/conv1", refers to."""
     known = [(key, f"/{path}") for key, path in paths]
     is_from_top = name.startswith("/")

@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from typing import Any, ClassVar, NamedTuple, Self, TypeAlias
+from typing import Any, ClassVar, NamedTuple, Self
 
 import keras
 import numpy as np
@@ -12,8 +12,8 @@ from keras_ctx.surgery import ends
 from keras_ctx.surgery.card import Card
 from keras_ctx.tasks._evaluation import Evaluation
 
-Box: TypeAlias = tuple[float, float, float, float]  # left, top, right, bottom
-Size: TypeAlias = tuple[int, int]
+type Box = tuple[float, float, float, float]  # left, top, right, bottom
+type Size = tuple[int, int]
 
 TASKS: dict[str, type["Task"]] = {}
 """Each task by its name, which is that of its class in lower case."""
