@@ -66,10 +66,10 @@ def test_other_backends_keep_both_sides_of_the_guard(tmp_path):
     import torch
 
     example = torch.tensor(batches[0])
-    for traced in (
-        torch.jit.trace(model, example),
-        torch.export.export(model, (example,)).module(),
-    ):
+    copies = [torch.export.export(model, (example,)).module()]
+    if hasattr(torch.jit, "trace"):  # Colab's PyTorch has it, and the latest does not
+        copies.append(torch.jit.trace(model, example))
+    for traced in copies:
         wide = [batches[0], 60 * batches[0]]
         assert_right_at_every_spread(
             model, wide, lambda x, f=traced: f(torch.tensor(x)).detach().numpy()
