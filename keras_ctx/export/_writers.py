@@ -67,6 +67,7 @@ def _quantize_onnx(path: Path, samples: Samples) -> None:
         Reader(),
         op_types_to_quantize=_ONNX_OPERATIONS,
         per_channel=True,
+        reduce_range=True,  # or sums saturate on an x86 CPU without VNNI
         activation_type=quantization.QuantType.QUInt8,
         extra_options={"MatMulConstBOnly": True},
     )
