@@ -1,5 +1,6 @@
 import importlib.util
 import os
+from unittest import mock
 
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "2")
 # Tests spend their time compiling, so XLA is told not to optimise.
@@ -18,6 +19,7 @@ import pytest
 @pytest.fixture(autouse=True)
 def fresh_keras():
     keras.utils.set_random_seed(0)
-    yield
+    with mock.patch.dict(os.environ):  # the command sets some, which later programs would inherit
+        yield
     keras.config.set_dtype_policy("float32")
     keras.config.set_image_data_format("channels_last")
