@@ -3,7 +3,7 @@
 import sys
 from pathlib import PurePath
 
-__version__ = "0.5.0"
+__version__ = "0.5.1"
 
 
 def _is_the_command() -> bool:
