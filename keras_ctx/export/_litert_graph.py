@@ -11,9 +11,13 @@ _KINDS = schema.BuiltinOperator
 _MOVES = _KINDS.STRIDED_SLICE, _KINDS.SLICE, _KINDS.RESHAPE
 
 
-def without_inner_names(content: bytes) -> bytes:
-    """Names are a large part of a small int8 file, which refers to tensors by index."""
+def compacted(content: bytes) -> bytes:
+    """Drop inner names and empty buffers, which are a large part of a small int8 file."""
     model, builder = schema.ModelT.InitFromPackedBuf(content), flatbuffers.Builder()
+    kept = [i for i, buffer in enumerate(model.buffers) if i == 0 or buffer.data is not None]
+    model.buffers, places = [model.buffers[i] for i in kept], {i: n for n, i in enumerate(kept)}
+    for user in (*(model.metadata or ()), *(t for graph in model.subgraphs for t in graph.tensors)):
+        user.buffer = places.get(user.buffer, 0)  # the first is the empty one that all may share
     for graph in model.subgraphs:
         for index in set(range(len(graph.tensors))) - {*graph.inputs, *graph.outputs}:
             graph.tensors[index].name = None

@@ -39,7 +39,7 @@ def write_litert(convert: Convert, path: Path, samples: Samples) -> None:
         content = tf.lite.experimental.QuantizationDebugger(
             converter=converter, debug_dataset=lambda: iter(samples), debug_options=options
         ).get_nondebug_quantized_model()
-    path.write_bytes(_litert_graph.without_inner_names(content) if samples else content)
+    path.write_bytes(_litert_graph.compacted(content) if samples else content)
 
 
 def write_onnx(convert: Convert, path: Path, samples: Samples) -> None:
