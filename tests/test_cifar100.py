@@ -4,7 +4,7 @@ import keras
 import numpy as np
 import pytest
 
-from keras_ctx import applications
+from keras_ctx import analysis, applications
 from keras_ctx.applications import _cifar100
 from tests.helpers import ROOT, blocks_of, images, predict, relative_error
 
@@ -24,6 +24,14 @@ def test_gives_the_scores_that_it_had_when_shipped(network, context):
     assert names == sorted(set(names))
     assert (len(names), names[0], names[-1]) == (100, "apple", "worm")
     assert all(block.weights[-1].numpy() != 0 for block in blocks_of(model))
+
+
+@pytest.mark.parametrize("network", ["resnet20", "squeezenet"])
+def test_every_shipped_mscam_excitation_depends_on_the_image(network):
+    model = applications.CLASSIFIERS[network](weights="cifar100", context="mscam")
+    x = np.concatenate([share * images(2, 32, 32, 3) for share in (0.1, 0.5, 1)])
+    for name, view in analysis.block_views(model, x).items():
+        assert np.ptp(view["channel_weights"], axis=0).max(axis=1).min() > 1e-3, name
 
 
 def test_the_body_serves_other_classes_sizes_and_inputs():
