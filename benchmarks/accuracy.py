@@ -171,10 +171,8 @@ def plot(file: str) -> None:
     costs = list(map(cost, PUBLISHED_PLAIN))
     axis.plot(costs, list(PUBLISHED_PLAIN.values()), "s--", color="grey")
     for x, (network, y) in zip(costs, PUBLISHED_PLAIN.items(), strict=True):
-        label, offset = (
-            f"ResNet-{network[6:]}, published",
-            (-16, 9) if x == costs[-1] else (40, -14),
-        )
+        label = f"ResNet-{network[6:]}, published"
+        offset = (-16, 9) if x == costs[-1] else (40, -14)
         axis.annotate(label, (x, y), offset, textcoords="offset points", ha="center", color="grey")
     for name, (label, offset) in PLOTTED.items():
         if scores := [run["top1"] for run in recorded() if run["variant"] == name]:

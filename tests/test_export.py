@@ -67,7 +67,7 @@ def test_other_backends_keep_both_sides_of_the_guard(tmp_path):
 
     example = torch.tensor(batches[0])
     copies = [torch.export.export(model, (example,)).module()]
-    if hasattr(torch.jit, "trace"):  # Colab's PyTorch has it, and the latest does not
+    if hasattr(torch.jit, "trace"):  # PyTorch 2.13 has it, and 2.16 does not
         copies.append(torch.jit.trace(model, example))
     for traced in copies:
         wide = [batches[0], 60 * batches[0]]

@@ -59,7 +59,7 @@ def fused_adam(
         return False
     import tensorflow as tf
 
-    if not all(hasattr(v, "handle") for v in variables) or tf.distribute.has_strategy():
+    if not all(hasattr(v, "handle") for v in variables) or _backend.in_strategy():
         return False
     first, second, epsilon = constants
     tf.raw_ops.ResourceApplyAdam(

@@ -14,15 +14,22 @@ _MOVES = _KINDS.STRIDED_SLICE, _KINDS.SLICE, _KINDS.RESHAPE
 def compacted(content: bytes) -> bytes:
     """Drop inner names and empty buffers, which are a large part of a small int8 file."""
     model, builder = schema.ModelT.InitFromPackedBuf(content), flatbuffers.Builder()
-    kept = [i for i, buffer in enumerate(model.buffers) if i == 0 or buffer.data is not None]
-    model.buffers, places = [model.buffers[i] for i in kept], {i: n for n, i in enumerate(kept)}
-    for user in (*(model.metadata or ()), *(t for graph in model.subgraphs for t in graph.tensors)):
-        user.buffer = places.get(user.buffer, 0)  # the first is the empty one that all may share
+    _drop_empty_buffers(model)
     for graph in model.subgraphs:
         for index in set(range(len(graph.tensors))) - {*graph.inputs, *graph.outputs}:
             graph.tensors[index].name = None
     builder.Finish(model.Pack(builder), b"TFL3")
     return bytes(builder.Output())
+
+
+def _drop_empty_buffers(model: Any) -> None:
+    """Only the first stays, which the format lets every tensor without data share."""
+    kept = [i for i, buffer in enumerate(model.buffers) if i == 0 or buffer.data is not None]
+    places = {old: new for new, old in enumerate(kept)}
+    tensors = [tensor for graph in model.subgraphs for tensor in graph.tensors]
+    for entry in (*tensors, *(model.metadata or ())):
+        entry.buffer = places.get(entry.buffer, 0)
+    model.buffers = [model.buffers[i] for i in kept]
 
 
 def unsafe_in_int8(content: bytes) -> list[str]:
